@@ -1,0 +1,53 @@
+"""The `fieldnote` command."""
+
+import argparse
+import os
+import runpy
+import sys
+from collections.abc import Sequence
+
+from . import __version__, alias, tracebacks
+
+
+def _run_program(target: str, arguments: list[str], *, module: bool) -> int:
+    """Runs a script or module as `python` would, with `taichi` resolving to fieldnote."""
+    sys.argv = [target, *arguments]
+    if not sys.flags.safe_path:
+        sys.path[0] = os.getcwd() if module else os.path.dirname(os.path.realpath(target))
+    alias.install()
+    try:
+        if module:
+            runpy.run_module(target, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(os.path.abspath(target), run_name="__main__")
+    except (Exception, KeyboardInterrupt) as error:
+        tracebacks.shorten(error)
+        sys.excepthook(type(error), error, error.__traceback__)
+        return 130 if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+def _run(options: argparse.Namespace) -> int:
+    if not options.module and not os.path.exists(options.target):
+        raise SystemExit(f"fieldnote: no such file: {options.target}")
+    return _run_program(options.target, options.arguments, module=options.module)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fieldnote", description="Run Taichi programs on fieldnote's engine.")
+    parser.add_argument("--version", action="version", version=f"fieldnote {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = commands.add_parser("run", help="run a script, module or notebook, with `taichi` resolving to fieldnote")
+    run.add_argument("-m", dest="module", action="store_true", help="TARGET is the name of a module")
+    run.add_argument("target", metavar="TARGET", help="X.py, X.ipynb, or a module's name")
+    run.add_argument("arguments", metavar="...", nargs=argparse.REMAINDER, help="the program's own arguments")
+    run.set_defaults(command=_run)
+
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status."""
+    options = _parser().parse_args(arguments)
+    return options.command(options)
