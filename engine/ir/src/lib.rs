@@ -1,0 +1,26 @@
+//! The intermediate representation: scalar, structured SSA over strided arrays.
+//!
+//! A [`Program`] is a tree of [`Block`]s. Instructions run in order, and a value is visible from its definition to the
+//! end of its block. Vectors, matrices and structs never appear: the front end takes them apart.
+#![forbid(unsafe_code)]
+
+mod builder;
+pub mod eval;
+pub mod interpret;
+mod op;
+mod print;
+mod program;
+mod types;
+mod verify;
+
+pub use builder::Builder;
+pub use cranelift_entity::{EntityRef, EntitySet, PrimaryMap, SecondaryMap};
+pub use op::{BinOp, Block, Cause, CmpOp, Expr, Inst, Loop, Op, Parallel, Place, Range, UnOp, Values};
+pub use program::{
+    Array, ArrayId, Axis, FuncId, Function, Label, Leaf, Param, ParamId, Program, Site, Storage, Value, ValueInfo,
+};
+pub use types::{Const, Ty};
+pub use verify::verify;
+
+/// Calls may nest this deep; one more raises [`Cause::Recursion`].
+pub const MAX_CALL_DEPTH: u32 = 10_000;
