@@ -1,9 +1,12 @@
 //! The `fieldnote._core` extension module. Each submodule registers its own classes and functions.
 
+mod render;
+
 use pyo3::prelude::*;
 
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    render::register(module)?;
     Ok(())
 }
