@@ -328,7 +328,7 @@ impl Builder {
 
     /// A parallel loop, around a body that yields nothing. The passes find its reductions.
     pub fn parallel(&mut self, ranges: Vec<Range>, body: Block) {
-        self.emit(Op::Parallel(Box::new(Parallel { ranges, reductions: Vec::new(), body })), []);
+        self.emit(Op::Parallel(Box::new(Parallel { ranges, reductions: Vec::new(), body, lanes: None })), []);
     }
 
     pub fn label(&mut self) -> Label {

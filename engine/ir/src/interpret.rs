@@ -132,7 +132,8 @@ impl<'a> Frame<'a> {
         for (axis, &index) in self.program.arrays[place.array].axes.iter().zip(&place.indices) {
             let index = self.get(index).as_int();
             if !(0..self.get(axis.extent).as_int()).contains(&index) {
-                return fault(site, Cause::Bounds, self.get_all(&place.indices));
+                let extents = self.program.arrays[place.array].axes.iter().map(|axis| &axis.extent);
+                return fault(site, Cause::Bounds, place.indices.iter().chain(extents).map(|&v| self.get(v)).collect());
             }
             offset += index * self.get(axis.stride).as_int();
         }

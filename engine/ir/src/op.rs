@@ -118,7 +118,7 @@ impl Place {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub enum Cause {
-    /// The values are the indices.
+    /// The values are the indices, then the extents.
     Bounds,
     DivisionByZero,
     /// An integer was raised to a negative power.
@@ -164,6 +164,17 @@ pub struct Parallel {
     pub ranges: Vec<Range>,
     pub reductions: Vec<BinOp>,
     pub body: Block,
+    /// Set by a CPU's scheduler, on a loop with one range.
+    pub lanes: Option<Lanes>,
+}
+
+/// How to run a loop with one iteration in each SIMD lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Lanes {
+    pub width: u32,
+    /// Promises that an iteration may run twice, and that the range is empty or holds `width` iterations at least.
+    /// The last vector can then overlap the one before, and needs no mask.
+    pub overlap: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,0 +1,56 @@
+//! Adds the checks that keep a kernel from harming the session: on indices, integer divisors and integer exponents.
+//! Most are removed again by the range analysis.
+
+use fieldnote_ir::*;
+
+use crate::{MAX_LOCAL_BYTES, Options, Refusal, rewrite};
+
+pub(crate) fn insert(program: Program, options: &Options) -> Result<Program, Refusal> {
+    let mut refusal = None;
+    let program = rewrite(program, |b, inst| {
+        match inst.op {
+            Op::Declare(array) => {
+                let bytes = b.element_count(array)?.saturating_mul(b.arrays[array].ty.bytes() as u64);
+                refusal = refusal.or((bytes > MAX_LOCAL_BYTES).then_some(Refusal::LocalTooLarge(inst.site)));
+            }
+            Op::Pure(Expr::Binary(op, _, right)) if b.ty(right).is_int() && (op.is_division() || op == BinOp::Pow) => {
+                let zero = b.int(b.ty(right), 0);
+                let (cond, cause) = match op {
+                    BinOp::Pow => (b.le(zero, right), Cause::NegativeExponent),
+                    _ => (b.ne(right, zero), Cause::DivisionByZero),
+                };
+                b.check(cond, cause, []);
+            }
+            _ => return guard_access(b, inst, options),
+        }
+        None
+    });
+    refusal.map_or(Ok(program), Err)
+}
+
+fn guard_access(b: &mut Builder, inst: &mut Inst, options: &Options) -> Option<Values> {
+    let place = inst.op.place_mut()?;
+    let (given, mut extents, mut inside) = (place.indices.clone(), Values::new(), None);
+    for (axis, index) in place.indices.iter_mut().enumerate() {
+        let extent = b.arrays[place.array].axes[axis].extent;
+        extents.push(extent);
+        // A u64 too large for i64 turns negative, and so fails too.
+        let wide = if b.ty(*index).limits().1 <= b.ty(extent).limits().1 { b.ty(extent) } else { Ty::I64 };
+        let (zero, position, limit) = (b.int(wide, 0), b.cast(wide, *index), b.cast(wide, extent));
+        for cond in [b.le(zero, position), b.lt(position, limit)] {
+            if b.as_int(cond) != Some(1) {
+                inside = Some(inside.map_or(cond, |so_far| b.and(so_far, cond)));
+            }
+        }
+        // From here on, an index has the type of its axis.
+        *index = b.cast(b.ty(extent), position);
+    }
+    let inside = inside?;
+    if options.check_bounds {
+        b.check(inside, Cause::Bounds, given.into_iter().chain(extents));
+        return None;
+    }
+    let types: Vec<Ty> = inst.results.iter().map(|&result| b.ty(result)).collect();
+    let zeros: Vec<Value> = types.iter().map(|&ty| b.int(ty, 0)).collect();
+    Some(b.when(inside, &zeros, |b| b.emit(inst.op.clone(), types).to_vec()))
+}

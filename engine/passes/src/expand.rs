@@ -1,0 +1,85 @@
+//! Writes the compound operations in terms of simple ones, once for all back ends.
+
+use fieldnote_ir::BinOp::*;
+use fieldnote_ir::*;
+use rustc_hash::FxHashMap;
+
+use crate::{Options, math, rewrite};
+
+/// This many divisions by one value become a reciprocal and multiplications.
+const SHARED_DIVISOR: u32 = 3;
+
+pub(crate) fn expand(task: Program, options: &Options) -> Program {
+    let mut divisions = FxHashMap::<Value, u32>::default();
+    for body in task.bodies().filter(|_| options.fast_math) {
+        body.walk(&mut |inst| {
+            // A quotient by a size or a step is often a whole number that the user goes on to truncate.
+            if let Op::Pure(Expr::Binary(Div, _, divisor)) = inst.op
+                && task.leaf(divisor).is_none()
+            {
+                *divisions.entry(divisor).or_default() += 1;
+            }
+        });
+    }
+    let mut converted = EntitySet::new();
+    rewrite(task, |b, inst| {
+        let Op::Pure(expr) = inst.op else { return None };
+        let ty = b.ty(inst.results[0]);
+        let value = match expr {
+            Expr::Cast(..) => {
+                converted.insert(inst.results[0]);
+                return None;
+            }
+            Expr::Binary(op, x, y) if ty.is_int() => integer(b, op, x, y)?,
+            Expr::Binary(Div, x, y)
+                if ty != Ty::F16 && divisions.get(&y) >= Some(&SHARED_DIVISOR) && !converted.contains(y) =>
+            {
+                let one = b.float(ty, 1.0);
+                let reciprocal = b.div(one, y);
+                b.mul(x, reciprocal)
+            }
+            Expr::Binary(op @ (FloorDiv | Mod | Rem), x, y) => {
+                let quotient = b.div(x, y);
+                let whole = b.unary(if op == Rem { UnOp::Trunc } else { UnOp::Floor }, quotient);
+                let product = b.mul(whole, y);
+                if op == FloorDiv { whole } else { b.sub(x, product) }
+            }
+            _ => math::expand(b, expr)?,
+        };
+        Some([value].into_iter().collect())
+    })
+}
+
+fn integer(b: &mut Builder, op: BinOp, x: Value, y: Value) -> Option<Value> {
+    let ty = b.ty(x);
+    let (zero, one) = (b.int(ty, 0), b.int(ty, 1));
+    Some(match op {
+        FloorDiv if !ty.is_signed() => b.div(x, y),
+        Mod if !ty.is_signed() => b.binary(Rem, x, y),
+        FloorDiv | Mod => {
+            let quotient = b.div(x, y);
+            let product = b.mul(quotient, y);
+            let rest = b.sub(x, product);
+            let too_high = if b.as_int(y) > Some(0) {
+                b.lt(rest, zero)
+            } else {
+                let signs = b.xor(rest, y);
+                let (inexact, differ) = (b.ne(rest, zero), b.lt(signs, zero));
+                b.and(inexact, differ)
+            };
+            let (exact, corrected) = if op == Mod { (rest, b.add(rest, y)) } else { (quotient, b.sub(quotient, one)) };
+            b.select(too_high, corrected, exact)
+        }
+        Pow => {
+            let exponent = b.cast(ty.unsigned(), y);
+            b.fold(None, &[one, x, exponent], |b, state| {
+                let &[power, square, exponent] = state else { unreachable!("three values are carried") };
+                let (bit, rest) = (b.with_int(And, exponent, 1), b.with_int(Shr, exponent, 1));
+                let (is_odd, product) = (b.cast(Ty::U1, bit), b.mul(power, square));
+                let go = if ty == Ty::U1 { b.bool(false) } else { b.cast(Ty::U1, rest) };
+                vec![go, b.select(is_odd, product, power), b.mul(square, square), rest]
+            })[0]
+        }
+        _ => return None,
+    })
+}

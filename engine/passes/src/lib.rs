@@ -1,0 +1,27 @@
+//! Analyses and transformations of the IR, one to a file. [`pipeline`] lists them in order.
+#![forbid(unsafe_code)]
+
+mod atomics;
+mod checks;
+mod cost;
+mod dead_code;
+mod exits;
+mod expand;
+mod hoist;
+mod math;
+pub mod pipeline;
+mod promote;
+mod random;
+mod rewrite;
+mod sharing;
+mod simplify;
+mod split;
+mod task;
+pub mod usage;
+
+pub use cost::{Cost, static_work};
+pub use hoist::hoist;
+pub use pipeline::{MAX_LOCAL_BYTES, Options, Refusal, clean_up, lower, optimize, plan, with_deep_stack};
+pub use rewrite::rewrite;
+pub use split::Plan;
+pub use task::{ArraySource, Task};

@@ -1,0 +1,107 @@
+//! The order of the passes.
+//!
+//! [`plan`] runs on every lowering of a kernel, and is kept light. The rest runs only on tasks that the code cache
+//! lacks: [`optimize`], then the back end's own scheduling, then [`lower`].
+
+use std::fmt;
+
+use fieldnote_ir::{Program, Site, verify};
+
+use crate::promote::Indices;
+use crate::*;
+
+/// The most bytes that one local vector or matrix may take.
+pub const MAX_LOCAL_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Options {
+    /// Whether an index out of range faults. If not, such a read gives zero and such a write is dropped.
+    pub check_bounds: bool,
+    /// Allows rewrites that change only rounding or the sign of a zero. NaN and infinity are always kept.
+    pub fast_math: bool,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { check_bounds: true, fast_math: true }
+    }
+}
+
+/// Why a kernel cannot be compiled as it is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// Iterations of a parallel loop read and assign one variable. The site is that of an assignment.
+    Race(Site),
+    LocalTooLarge(Site),
+}
+
+impl Refusal {
+    pub fn site(self) -> Site {
+        let (Refusal::Race(site) | Refusal::LocalTooLarge(site)) = self;
+        site
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Refusal::Race(_) => f.write_str(
+                "the iterations of this parallel loop would race to read and assign a variable defined outside it; \
+                 use +=, ti.atomic_min or ti.atomic_max, or put ti.loop_config(serialize=True) before the loop",
+            ),
+            Refusal::LocalTooLarge(_) => {
+                write!(f, "a local vector or matrix may take {MAX_LOCAL_BYTES} bytes at most; use a field")
+            }
+        }
+    }
+}
+
+/// Splits a kernel into tasks: one for each parallel loop, and one for each stretch of serial code.
+pub fn plan(kernel: Program, options: &Options) -> Result<Plan, Refusal> {
+    // First, so that no later pass meets a jump, or a parallel loop that cannot run in parallel.
+    let kernel = verified("exits", exits::structure(verified("the front end", kernel)));
+    // Before any simplification, which may then move or speculate whatever is pure.
+    let kernel = verified("checks", checks::insert(kernel, options)?);
+    let kernel = verified("promote", promote::promote(kernel, Indices::Constant));
+    // Before loads are merged, which would hide each assignment's own read.
+    let kernel = verified("sharing", sharing::resolve(kernel)?);
+    // Values that are cheap to compute again must be visible as such, or they would cross tasks through memory.
+    Ok(split::split(clean_up(kernel, options)))
+}
+
+/// Optimises a task whose slots are bound. Adds one `u64` parameter: the key for random numbers.
+pub fn optimize(task: Program, options: &Options) -> Program {
+    let task = verified("random", random::lower(task));
+    // Folding the slots and unrolling short loops makes more indices constant.
+    let task = clean_up(task, options);
+    // Hoisting shows which atomics go to one place for the whole loop.
+    let task = verified("atomics", atomics::reduce(hoist(task)));
+    let task = verified("promote", promote::promote(task, Indices::Any));
+    clean_up(task, options)
+}
+
+/// Expands what back ends do not implement: floor division, powers, rounding and the maths functions. This comes last
+/// because the range analysis reads those operations. `Sin`, `Cos` and `Tan` remain, for huge arguments only.
+pub fn lower(task: Program, options: &Options) -> Program {
+    let task = verified("expand", expand::expand(task, options));
+    verified("hoist", hoist(clean_up(task, options)))
+}
+
+/// Simplifies, then removes what that left unused. The input may define a value more than once, in copies of a block.
+pub fn clean_up(program: Program, options: &Options) -> Program {
+    verified("dead code", dead_code::remove(verified("simplify", simplify::simplify(program, options))))
+}
+
+/// The passes recurse over nested blocks, and generated code can nest thousands deep. Untouched stack costs nothing.
+pub fn with_deep_stack<R>(work: impl FnOnce() -> R) -> R {
+    stacker::maybe_grow(256 << 20, 1 << 30, work)
+}
+
+fn verified(after: &str, program: Program) -> Program {
+    if cfg!(debug_assertions)
+        && let Err(fault) = verify(&program)
+    {
+        panic!("after {after}: {fault}\n{program}");
+    }
+    program
+}

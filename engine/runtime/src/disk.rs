@@ -1,0 +1,106 @@
+//! The disk half of the code cache: one file for each artefact, named by its key and led by a checksum.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::SystemTime;
+
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+const MAX_BYTES: u64 = 256 << 20;
+/// The folder is measured again after this many bytes have been written.
+const TRIM_EVERY: u64 = 8 << 20;
+const EXTENSION: &str = "fncode";
+
+fn path(folder: &Path, key: u128) -> PathBuf {
+    folder.join(format!("{key:032x}.{EXTENSION}"))
+}
+
+/// The key is the seed, so that a sound file under the wrong name is refused too.
+fn checksum(key: u128, artefact: &[u8]) -> [u8; 16] {
+    xxh3_128_with_seed(artefact, key as u64).to_le_bytes()
+}
+
+pub(crate) fn read(folder: &Path, key: u128) -> Option<Vec<u8>> {
+    let mut file = File::open(path(folder, key)).ok()?;
+    // Running another user's file would be running their code.
+    // SAFETY: `geteuid` has no preconditions.
+    if file.metadata().ok()?.uid() != unsafe { libc::geteuid() } {
+        return None;
+    }
+    let (mut stored, mut artefact) = ([0; 16], Vec::new());
+    file.read_exact(&mut stored).and_then(|()| file.read_to_end(&mut artefact)).ok()?;
+    file.set_modified(SystemTime::now()).ok();
+    (stored == checksum(key, &artefact)).then_some(artefact)
+}
+
+pub(crate) fn write(folder: &Path, key: u128, artefact: &[u8]) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let mut file = tempfile::Builder::new().suffix(&format!(".{EXTENSION}")).tempfile_in(folder)?;
+    file.write_all(&[&checksum(key, artefact), artefact].concat())?;
+    file.persist(path(folder, key))?;
+    static WRITTEN: AtomicU64 = AtomicU64::new(0);
+    let before = WRITTEN.fetch_add(artefact.len() as u64, Relaxed);
+    if before == 0 || before / TRIM_EVERY != (before + artefact.len() as u64) / TRIM_EVERY {
+        let folder = folder.to_owned();
+        std::thread::Builder::new().spawn(move || trim(&folder, MAX_BYTES))?;
+    }
+    Ok(())
+}
+
+/// Removes the entries that were used longest ago, until the rest fit.
+fn trim(folder: &Path, max_bytes: u64) -> io::Result<()> {
+    let describe = |entry: fs::DirEntry| {
+        let (path, metadata) = (entry.path(), entry.metadata().ok()?);
+        (path.extension()? == EXTENSION).then_some((metadata.modified().ok()?, metadata.len(), path))
+    };
+    let mut entries: Vec<_> = fs::read_dir(folder)?.flatten().filter_map(describe).collect();
+    entries.sort();
+    let mut kept = 0;
+    for (_, bytes, path) in entries.iter().rev() {
+        kept += bytes;
+        if kept > max_bytes {
+            fs::remove_file(path).ok();
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_damaged_or_misnamed_entry_is_a_miss() {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        write(folder, 1, b"machine code").unwrap();
+        assert_eq!(read(folder, 1).unwrap(), b"machine code");
+        fs::copy(path(folder, 1), path(folder, 2)).unwrap();
+        assert_eq!(read(folder, 2), None);
+        for length in [20, 3] {
+            File::options().write(true).open(path(folder, 1)).unwrap().set_len(length).unwrap();
+            assert_eq!(read(folder, 1), None);
+        }
+    }
+
+    #[test]
+    fn trimming_keeps_recent_entries_and_other_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        fs::write(folder.join("notes.txt"), [0; 1000]).unwrap();
+        for key in 0..4 {
+            write(folder, key, &[0; 84]).unwrap();
+            let time = SystemTime::UNIX_EPOCH + Duration::from_secs(key as u64);
+            File::open(path(folder, key)).unwrap().set_modified(time).unwrap();
+        }
+        read(folder, 0).unwrap();
+        trim(folder, 200).unwrap();
+        assert_eq!([0, 1, 2, 3].map(|key| path(folder, key).exists()), [true, false, false, true]);
+        assert!(folder.join("notes.txt").exists());
+    }
+}

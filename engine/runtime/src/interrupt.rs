@@ -1,0 +1,44 @@
+//! Lets SIGINT stop running kernels. Python notes a signal and acts on it later, which never comes while a kernel
+//! runs, so a native handler in front of Python's counts the signals and kernels watch the count.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+
+static COUNT: AtomicU32 = AtomicU32::new(0);
+static NEXT_HANDLER: AtomicUsize = AtomicUsize::new(0);
+
+/// The number of interrupts so far. Generated code reads it through [`AtomicU32::as_ptr`].
+pub fn count() -> &'static AtomicU32 {
+    &COUNT
+}
+
+/// Stops the kernels that are running now.
+pub fn request() {
+    COUNT.fetch_add(1, Relaxed);
+}
+
+extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    request();
+    type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+    // SAFETY: `listen` stored a signal handler before it installed this one. One that takes only the signal's number
+    // ignores the other argument registers.
+    let next = unsafe { std::mem::transmute::<usize, Handler>(NEXT_HANDLER.load(Relaxed)) };
+    next(signal, info, context);
+}
+
+/// Puts the counting handler in front of the present one. Any `signal.signal` call undoes this, so each long wait
+/// calls it again.
+pub fn listen() {
+    let ours = on_signal as *const () as usize;
+    // SAFETY: `action` is a valid place for the call to fill, and the handler installed is async-signal-safe.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGINT, std::ptr::null(), &mut action);
+        if ![ours, libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction) {
+            NEXT_HANDLER.store(action.sa_sigaction, Relaxed);
+            action.sa_sigaction = ours;
+            action.sa_flags |= libc::SA_SIGINFO;
+            libc::sigaction(libc::SIGINT, &action, std::ptr::null_mut());
+        }
+    }
+}

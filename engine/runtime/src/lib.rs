@@ -1,0 +1,30 @@
+//! Devices, tensors, the code cache and launches: everything between a kernel's IR and a back end.
+//!
+//! A [`Session`] joins a [`Device`] to the user's [`Options`]. It makes [`Tensor`]s, and compiles a program to an
+//! [`Executable`], whose launches give results and [`Reports`].
+
+mod cache;
+mod copy;
+mod device;
+mod disk;
+mod error;
+mod executable;
+pub mod host;
+mod interpreter;
+pub mod interrupt;
+mod layout;
+mod report;
+mod session;
+mod tensor;
+
+pub use cache::Provenance;
+pub use copy::{HostView, Shared};
+pub use device::{Arch, Code, Compiled, Device, DeviceInfo, Launch, Memory};
+pub use error::{Error, Result};
+pub use executable::{Executable, TaskReport};
+pub use fieldnote_passes::Options as CompileOptions;
+pub use interpreter::Interpreter;
+pub use layout::Layout;
+pub use report::{Event, Origin, Reports, TaskOrigin};
+pub use session::{Options, Session};
+pub use tensor::{Allocation, Tensor};

@@ -1,0 +1,49 @@
+//! One device under one set of options: what `ti.init` makes.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::copy::Copiers;
+use crate::{CompileOptions, Device, Reports, Result};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub compile: CompileOptions,
+    pub random_seed: u64,
+    /// The most CPU threads that a launch uses. By default, one for each core.
+    pub threads: Option<usize>,
+    /// A cap on the bytes allocated on the device.
+    pub memory_limit: Option<u64>,
+    /// The folder of the disk cache, which is made when needed. With none, code is cached in memory only.
+    pub cache_dir: Option<PathBuf>,
+}
+
+pub struct Session {
+    device: Arc<dyn Device>,
+    options: Options,
+    /// Held for the whole of a launch, so that kernels of different threads never interleave. It guards the count of
+    /// tasks that drew random numbers.
+    pub(crate) turn: Mutex<u64>,
+    pub(crate) copiers: Copiers,
+}
+
+impl Session {
+    pub fn new(device: Arc<dyn Device>, options: Options) -> Session {
+        Session { device, options, turn: Mutex::new(0), copiers: Copiers::default() }
+    }
+
+    pub fn device(&self) -> &Arc<dyn Device> {
+        &self.device
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// Waits for all launches, and adds what they reported.
+    pub fn sync(&self, reports: &mut Reports) -> Result<()> {
+        self.device.sync(reports)
+    }
+}
