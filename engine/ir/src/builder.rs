@@ -125,7 +125,8 @@ impl Builder {
 
     /// An axis of known extent and stride.
     pub fn axis(&mut self, extent: u64, stride: i64) -> Axis {
-        let ty = if extent < 1 << 31 { Ty::I32 } else { Ty::I64 };
+        // The margin lets back ends step a little past the last index without wrapping.
+        let ty = if extent < (1 << 31) - (1 << 23) { Ty::I32 } else { Ty::I64 };
         Axis { extent: self.int(ty, extent.into()), stride: self.int(Ty::I64, stride.into()) }
     }
 

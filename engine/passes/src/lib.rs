@@ -7,6 +7,7 @@ mod cost;
 mod dead_code;
 mod exits;
 mod expand;
+mod fuse;
 mod hoist;
 mod math;
 pub mod pipeline;

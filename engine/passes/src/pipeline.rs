@@ -83,6 +83,8 @@ pub fn optimize(task: Program, options: &Options) -> Program {
 /// Expands what back ends do not implement: floor division, powers, rounding and the maths functions. This comes last
 /// because the range analysis reads those operations. `Sin`, `Cos` and `Tan` remain, for huge arguments only.
 pub fn lower(task: Program, options: &Options) -> Program {
+    // Before the expansions, whose formulas depend on being rounded as they are written.
+    let task = if options.fast_math { verified("fuse", fuse::fuse(task)) } else { task };
     let task = verified("expand", expand::expand(task, options));
     verified("hoist", hoist(clean_up(task, options)))
 }

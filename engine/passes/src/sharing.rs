@@ -128,7 +128,10 @@ fn is_temporary(program: &Program, body: &Block, array: ArrayId) -> Result<bool,
 fn reads_follow_writes<'a>(block: &'a Block, written: &FxHashSet<&Place>, assigned: &mut FxHashSet<&'a Place>) -> bool {
     block.insts.iter().all(|inst| match &inst.op {
         Op::Load(place) => !written.contains(place) || assigned.contains(place),
-        Op::Store(place, _) if written.contains(place) => assigned.insert(place) || true,
+        Op::Store(place, _) if written.contains(place) => {
+            assigned.insert(place);
+            true
+        }
         Op::If { arms, .. } => {
             let mut other = assigned.clone();
             let sound =

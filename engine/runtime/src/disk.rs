@@ -1,7 +1,9 @@
 //! The disk half of the code cache: one file for each artefact, named by its key and led by a checksum.
 
+use std::ffi::{CStr, OsStr};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -13,6 +15,19 @@ const MAX_BYTES: u64 = 256 << 20;
 /// The folder is measured again after this many bytes have been written.
 const TRIM_EVERY: u64 = 8 << 20;
 const EXTENSION: &str = "fncode";
+
+/// Tells this build of the compiler from any other, by the size and time of the file that it was loaded from.
+pub fn build_id() -> String {
+    // SAFETY: `info` is a valid place for the call to fill, and the name lives as long as this code is loaded.
+    let file = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(build_id as *const _, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))
+    };
+    let stamp = file.and_then(|file| fs::metadata(OsStr::from_bytes(file.to_bytes())).ok());
+    // Without the file, the clock gives an id that matches nothing stored.
+    let stamp = stamp.and_then(|it| Some((it.len(), it.modified().ok()?))).unwrap_or((0, SystemTime::now()));
+    format!("{} {stamp:?}", env!("CARGO_PKG_VERSION"))
+}
 
 fn path(folder: &Path, key: u128) -> PathBuf {
     folder.join(format!("{key:032x}.{EXTENSION}"))
