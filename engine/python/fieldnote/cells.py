@@ -16,6 +16,8 @@ def _shell() -> Any:
 def current() -> int | None:
     """The execution count of the running cell, or None outside one."""
     shell = _shell()
+    if hasattr(shell, "running_cell"):
+        return shell.running_cell
     result = shell and shell.displayhook.exec_result
     return result.execution_count if result else None
 

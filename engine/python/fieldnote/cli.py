@@ -30,7 +30,42 @@ def _run_program(target: str, arguments: list[str], *, module: bool) -> int:
 def _run(options: argparse.Namespace) -> int:
     if not options.module and not os.path.exists(options.target):
         raise SystemExit(f"fieldnote: no such file: {options.target}")
-    return _run_program(options.target, options.arguments, module=options.module)
+    if options.module or not options.target.lower().endswith(".ipynb"):
+        if options.output:
+            raise SystemExit("fieldnote: --output is for notebooks")
+        return _run_program(options.target, options.arguments, module=options.module)
+
+    from pathlib import Path
+
+    from .jupyter import notebook
+
+    # A notebook takes no arguments of its own, so options may follow it too.
+    _notebook_options().parse_args(options.arguments, options)
+    notebook.run(Path(options.target), options.output and Path(options.output))
+    return 0
+
+
+def _kernel(options: argparse.Namespace) -> int:
+    from .jupyter import launch
+
+    launch.serve(options.connection_file, options.unknown)
+    return 0
+
+
+def _install(options: argparse.Namespace) -> int:
+    from .jupyter import spec
+
+    try:
+        print(f"Installed the kernel in {spec.install(options.prefix)}")
+    except OSError as error:
+        raise SystemExit(f"fieldnote: cannot install the kernel: {error}") from None
+    return 0
+
+
+def _notebook_options() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fieldnote run X.ipynb", add_help=False)
+    parser.add_argument("-o", "--output", metavar="FILE", help="save the notebook here with its outputs")
+    return parser
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,16 +73,33 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"fieldnote {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    run = commands.add_parser("run", help="run a script, module or notebook, with `taichi` resolving to fieldnote")
+    run = commands.add_parser(
+        "run",
+        help="run a script, module or notebook, with `taichi` resolving to fieldnote",
+        parents=[_notebook_options()],
+    )
     run.add_argument("-m", dest="module", action="store_true", help="TARGET is the name of a module")
     run.add_argument("target", metavar="TARGET", help="X.py, X.ipynb, or a module's name")
     run.add_argument("arguments", metavar="...", nargs=argparse.REMAINDER, help="the program's own arguments")
     run.set_defaults(command=_run)
+
+    install = commands.add_parser("install", help="register the kernel for another environment's Jupyter")
+    install.add_argument("--prefix", help="that environment's folder (default: every Jupyter of this user)")
+    install.set_defaults(command=_install)
+
+    kernel = commands.add_parser("kernel", help="be a Jupyter kernel (Jupyter runs this)")
+    kernel.add_argument("-f", "--f", dest="connection_file", required=True, metavar="FILE", help="the connection file")
+    kernel.set_defaults(command=_kernel)
 
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options, unknown = parser.parse_known_args(arguments)
+    options.unknown = unknown
+    # Front ends add arguments of their own to a kernel's.
+    if options.unknown and options.command is not _kernel:
+        parser.error(f"unrecognized arguments: {' '.join(options.unknown)}")
     return options.command(options)

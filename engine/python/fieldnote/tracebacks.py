@@ -27,19 +27,19 @@ def chain(error: BaseException) -> list[BaseException]:
     return found
 
 
-def _is_internal(entry: TracebackType) -> bool:
+def _is_internal(entry: TracebackType, folders: tuple[str, ...]) -> bool:
     frame = entry.tb_frame
-    return frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__") == "runpy"
+    return frame.f_code.co_filename.startswith(folders) or frame.f_globals.get("__name__") == "runpy"
 
 
-def shorten(error: BaseException) -> None:
-    """Drops fieldnote's frames from the tracebacks of an exception and of those linked to it."""
+def shorten(error: BaseException, also: str = _PACKAGE) -> None:
+    """Drops the frames of fieldnote, and of code under the folder `also`, from an exception and those linked to it."""
     if os.environ.get("FIELDNOTE_FULL_TRACEBACKS") == "1":
         return
     for each in chain(error):
         short, keep_all = None, type(each) in _BUGS
         for entry in reversed(list(entries(each.__traceback__))):
-            internal = _is_internal(entry)
+            internal = _is_internal(entry, (_PACKAGE, also))
             keep_all = keep_all and internal
             if keep_all or not internal:
                 short = TracebackType(short, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)

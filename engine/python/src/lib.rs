@@ -1,5 +1,6 @@
 //! The `fieldnote._core` extension module. Each submodule registers its own classes and functions.
 
+mod jupyter;
 mod render;
 
 use pyo3::prelude::*;
@@ -8,5 +9,6 @@ use pyo3::prelude::*;
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     render::register(module)?;
+    jupyter::register(module)?;
     Ok(())
 }

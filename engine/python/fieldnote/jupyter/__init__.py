@@ -1,0 +1,1 @@
+"""The Jupyter kernel: IPython's shell behind the Rust kernel server."""

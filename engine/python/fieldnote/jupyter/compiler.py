@@ -1,0 +1,40 @@
+"""Keeps the source of all code in `linecache`, where the engine's front end and tracebacks look for it."""
+
+import ast
+import io
+import linecache
+from types import CodeType
+from typing import Any
+
+from IPython.core.compilerop import CachingCompiler
+
+# `%time` and `%timeit` parse their code without a file name, then compile the tree under one of these.
+_TIMED = ("<timed exec>", "<timed eval>", "<magic-timeit>")
+
+
+class Compiler(CachingCompiler):
+    #: The running cell's execution count and text.
+    cell: tuple[int, str] | None = None
+    _last_parsed = ""
+
+    def cache(self, transformed_code: str, number: int = 0, raw_code: str | None = None) -> str:
+        # A cell that a magic such as `%%capture` runs is part of the cell that holds the magic.
+        name = super().cache(transformed_code, self.cell[0] if self.cell else number, raw_code)
+        # IPython also breaks lines at form feeds and Unicode separators, which Python's parser does not.
+        lines = io.StringIO(transformed_code, newline=None).readlines()
+        linecache.cache[name] = (len(transformed_code), None, lines, name)
+        return name
+
+    def ast_parse(self, source: str, filename: str = "<unknown>", symbol: str = "exec") -> ast.AST:
+        if filename == "<unknown>":
+            if self.cell:
+                # Blank lines in front give the code the line numbers that it has in the cell.
+                text = self.cell[1]
+                source = "\n" * text.count("\n", 0, max(text.find(source.strip()), 0)) + source
+            self._last_parsed = source
+        return super().ast_parse(source, filename, symbol)
+
+    def __call__(self, source: Any, filename: str, symbol: str, *args: Any, **options: Any) -> CodeType:
+        if filename in _TIMED:
+            filename = self.cache(self._last_parsed)
+        return super().__call__(source, filename, symbol, *args, **options)

@@ -1,0 +1,60 @@
+"""Starts the kernel. The sockets open first, so that clients connect while IPython loads."""
+
+import faulthandler
+import gc
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from .. import _core
+
+INFO = {
+    "implementation": "fieldnote",
+    "implementation_version": _core.__version__,
+    "language_info": {
+        "name": "python",
+        "version": sys.version.split()[0],
+        "mimetype": "text/x-python",
+        "file_extension": ".py",
+        "pygments_lexer": "ipython3",
+        "codemirror_mode": {"name": "ipython", "version": 3},
+        "nbconvert_exporter": "python",
+    },
+    "banner": f"fieldnote {_core.__version__}, Python {sys.version.split()[0]}\n`import taichi as ti` gives its engine.\n",
+    "help_links": [],
+    "debugger": False,
+    "supported_features": [],
+}
+
+
+def serve(connection_file: str, arguments: Sequence[str] = ()) -> None:
+    """Runs a kernel in this process until it is shut down."""
+    started = False
+
+    def interrupt(*_: object) -> None:
+        if started:
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    # A crash takes the captured descriptors with it, so its report goes to the log of whoever started the kernel.
+    faulthandler.enable(os.dup(2))
+    try:
+        server = _core.KernelServer(connection_file, INFO)
+    except OSError as error:
+        raise SystemExit(f"fieldnote: {error}") from None
+    try:
+        # What is loaded now lives as long as the process: no collection need ever look at it.
+        gc.disable()
+        from .kernel import Kernel
+
+        kernel = Kernel(server, arguments)
+        gc.freeze()
+        gc.enable()
+        kernel.run_startup_files()
+        started = True
+        server.serve(kernel)
+    finally:
+        started = False
+        sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+        server.close()
