@@ -104,7 +104,6 @@ def test_a_failed_notebook_names_the_cell(fieldnote, tmp_path, cell, message):
         (["run", "missing.py"], "no such file: missing.py"),
         (["run", "-m", "missing"], "No module named missing"),
         (["run", "broken.ipynb"], "cannot read broken.ipynb as a notebook"),
-        (["kernel", "-f", "broken.ipynb"], "cannot use the connection file broken.ipynb"),
     ],
 )
 def test_bad_input_is_refused_in_one_line(fieldnote, tmp_path, arguments, message):

@@ -161,6 +161,12 @@ def test_files_and_reset(kernel):
     assert kernel.attempt("answer").reply["ename"] == "NameError"
 
 
+def test_ipython_syntax_inside_python(kernel):
+    assert kernel.run("if True:\n    found = !echo a\nfound").value == "['a']"
+    assert kernel.run("mode = \\\n  %xmode Context\n7 % 4").value == "3"
+    assert not kernel.run("7;  # quiet").of("execute_result")
+
+
 def test_pip_and_shell_cells(kernel):
     assert kernel.run("%pip --version").stream().startswith("pip ")
     assert kernel.run("%%bash\necho $((6 * 7))").stream() == "42\n"

@@ -86,7 +86,7 @@ def test_the_kernel_does_not_outlive_its_launcher(jupyter_home, tmp_path):
     client = BlockingKernelClient()
     client.load_connection_file(file)
     launcher = subprocess.Popen(["sleep", "600"])
-    command = [sys.executable, "-m", "fieldnote", "kernel", "-f", file]
+    command = [sys.executable, "-m", "fieldnote_launcher", "-f", file]
     process = psutil.Popen(command, env=os.environ | {"JPY_PARENT_PID": str(launcher.pid)})
     try:
         client.start_channels()
@@ -100,6 +100,13 @@ def test_the_kernel_does_not_outlive_its_launcher(jupyter_home, tmp_path):
         launcher.wait()
         if process.is_running():
             process.kill()
+
+
+def test_a_missing_connection_file_is_named(tmp_path):
+    command = [sys.executable, "-m", "fieldnote_launcher", "-f", "gone.json"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("fieldnote: cannot use the connection file gone.json")
 
 
 def test_the_wheel_holds_the_same_kernelspec():

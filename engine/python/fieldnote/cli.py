@@ -45,13 +45,6 @@ def _run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _kernel(options: argparse.Namespace) -> int:
-    from .jupyter import launch
-
-    launch.serve(options.connection_file, options.unknown)
-    return 0
-
-
 def _install(options: argparse.Namespace) -> int:
     from .jupyter import spec
 
@@ -87,19 +80,10 @@ def _parser() -> argparse.ArgumentParser:
     install.add_argument("--prefix", help="that environment's folder (default: every Jupyter of this user)")
     install.set_defaults(command=_install)
 
-    kernel = commands.add_parser("kernel", help="be a Jupyter kernel (Jupyter runs this)")
-    kernel.add_argument("-f", "--f", dest="connection_file", required=True, metavar="FILE", help="the connection file")
-    kernel.set_defaults(command=_kernel)
-
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
-    parser = _parser()
-    options, unknown = parser.parse_known_args(arguments)
-    options.unknown = unknown
-    # Front ends add arguments of their own to a kernel's.
-    if options.unknown and options.command is not _kernel:
-        parser.error(f"unrecognized arguments: {' '.join(options.unknown)}")
+    options = _parser().parse_args(arguments)
     return options.command(options)

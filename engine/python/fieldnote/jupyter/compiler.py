@@ -1,18 +1,36 @@
-"""Keeps the source of all code in `linecache`, where the engine's front end and tracebacks look for it."""
+"""From the text of a cell to code."""
 
 import ast
 import io
 import linecache
+import re
 from types import CodeType
 from typing import Any
 
 from IPython.core.compilerop import CachingCompiler
+from IPython.core.inputtransformer2 import TransformerManager
 
 # `%time` and `%timeit` parse their code without a file name, then compile the tree under one of these.
 _TIMED = ("<timed exec>", "<timed eval>", "<magic-timeit>")
+_MAYBE_ESCAPED = re.compile(r"^\s*[%!,;/]|=\s*[%!]|\?")
+
+
+class Transformer(TransformerManager):
+    """Turns IPython's syntax into Python, but spares the slow tokenising of cells that cannot hold any."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stock = list(self.token_transformers)
+
+    def do_token_transforms(self, lines: list[str]) -> list[str]:
+        if self.token_transformers == self._stock and not any(map(_MAYBE_ESCAPED.search, lines)):
+            return lines
+        return super().do_token_transforms(lines)
 
 
 class Compiler(CachingCompiler):
+    """Keeps the source of all code in `linecache`, where the engine's front end and tracebacks look for it."""
+
     #: The running cell's execution count and text.
     cell: tuple[int, str] | None = None
     _last_parsed = ""

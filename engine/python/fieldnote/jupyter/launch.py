@@ -1,11 +1,12 @@
 """Starts the kernel. The sockets open first, so that clients connect while IPython loads."""
 
+import argparse
 import faulthandler
 import gc
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .. import _core
 
@@ -28,8 +29,12 @@ INFO = {
 }
 
 
-def serve(connection_file: str, arguments: Sequence[str] = ()) -> None:
+def serve(arguments: Sequence[str], load_package: Callable[[], None]) -> None:
     """Runs a kernel in this process until it is shut down."""
+    parser = argparse.ArgumentParser(prog="fieldnote_launcher", allow_abbrev=False)
+    parser.add_argument("-f", "--f", required=True, metavar="CONNECTION_FILE")
+    # Front ends add arguments of their own.
+    options, arguments = parser.parse_known_args(arguments)
     started = False
 
     def interrupt(*_: object) -> None:
@@ -40,12 +45,13 @@ def serve(connection_file: str, arguments: Sequence[str] = ()) -> None:
     # A crash takes the captured descriptors with it, so its report goes to the log of whoever started the kernel.
     faulthandler.enable(os.dup(2))
     try:
-        server = _core.KernelServer(connection_file, INFO)
+        server = _core.KernelServer(options.f, INFO)
     except OSError as error:
         raise SystemExit(f"fieldnote: {error}") from None
     try:
         # What is loaded now lives as long as the process: no collection need ever look at it.
         gc.disable()
+        load_package()
         from .kernel import Kernel
 
         kernel = Kernel(server, arguments)

@@ -17,7 +17,7 @@ from traitlets import Any as AnyTrait
 from traitlets import Type
 
 from .. import cells, tracebacks
-from .compiler import Compiler
+from .compiler import Compiler, Transformer
 from .output import Message
 
 if TYPE_CHECKING:
@@ -30,6 +30,10 @@ class ResultHook(DisplayHook):
     """Shows the value of a cell's last expression."""
 
     shell: Any
+
+    @staticmethod
+    def semicolon_at_end_of_expression(expression: str) -> bool:
+        return ";" in expression and DisplayHook.semicolon_at_end_of_expression(expression)
 
     def write_output_prompt(self) -> None:
         pass
@@ -81,6 +85,7 @@ class ZMQInteractiveShell(InteractiveShell):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        self.input_transformer_manager = Transformer()
         self.loop_runner = self.kernel.events.run
         # `_get_exc_info` removes IPython's own frames, wherever they are.
         self.InteractiveTB.tb_offset = 0

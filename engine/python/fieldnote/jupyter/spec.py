@@ -9,7 +9,7 @@ from typing import Any
 def kernelspec(python: str = sys.executable) -> dict[str, Any]:
     """The contents of kernel.json. With -P, a file beside the notebook cannot replace a module the kernel needs."""
     return {
-        "argv": [python, "-P", "-m", "fieldnote", "kernel", "-f", "{connection_file}"],
+        "argv": [python, "-P", "-m", "fieldnote_launcher", "-f", "{connection_file}"],
         "display_name": "Python (fieldnote)",
         "language": "python",
         "kernel_protocol_version": "5.4",

@@ -1,0 +1,1 @@
+"""What Jupyter runs to start a kernel: `python -m fieldnote_launcher -f CONNECTION_FILE`."""
