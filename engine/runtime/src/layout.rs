@@ -32,7 +32,7 @@ impl Layout {
         // Planes lie an odd number of cache lines apart, so that one cell's components fall in different cache sets.
         let line = 64 / ty.bytes() as i64;
         if (16 * line..1 << 56).contains(&step) {
-            step = ((step + line - 1) / line | 1) * line;
+            step = (((step + line - 1) / line) | 1) * line;
         }
         for (axis, &extent) in element_shape.iter().enumerate().rev() {
             strides[shape.len() + axis] = step;

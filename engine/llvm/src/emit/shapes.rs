@@ -1,0 +1,132 @@
+//! How each value varies across the lanes of a vector loop. Only the lanes that are active count.
+
+use fieldnote_ir::*;
+
+/// Larger strides could wrap between the first lane and the last.
+const MAX_STRIDE: i128 = 1 << 16;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Shape {
+    /// The same in all lanes, and held as a scalar.
+    #[default]
+    Uniform,
+    /// An integer that grows by this much from lane to lane, held as the first lane's scalar.
+    Linear(i64),
+    /// Held as a vector.
+    Varying,
+}
+
+impl Shape {
+    fn stride(self) -> Option<i128> {
+        match self {
+            Shape::Uniform => Some(0),
+            Shape::Linear(stride) => Some(stride.into()),
+            Shape::Varying => None,
+        }
+    }
+
+    fn from_stride(stride: Option<i128>) -> Shape {
+        match stride {
+            Some(0) => Shape::Uniform,
+            Some(stride) if stride.abs() <= MAX_STRIDE => Shape::Linear(stride as i64),
+            _ => Shape::Varying,
+        }
+    }
+
+    fn join(self, other: Shape) -> Shape {
+        if self == other { self } else { Shape::Varying }
+    }
+}
+
+pub(crate) type Shapes = SecondaryMap<Value, Shape>;
+
+pub(crate) fn analyse(program: &Program) -> Shapes {
+    let mut analysis = Analysis { program, shapes: Shapes::new(), index: None, is_settled: true };
+    program.body.walk(&mut |inst| {
+        if let Op::Parallel(parallel) = &inst.op
+            && parallel.lanes.is_some_and(|lanes| lanes.width > 1)
+        {
+            let index = parallel.ranges[0].index;
+            analysis.shapes[index] = if program.ty(index).bits() >= 32 { Shape::Linear(1) } else { Shape::Varying };
+            (analysis.index, analysis.is_settled) = (Some(index), false);
+            while !std::mem::replace(&mut analysis.is_settled, true) {
+                analysis.block(&parallel.body);
+            }
+        }
+    });
+    analysis.shapes
+}
+
+/// Whether lanes may leave a loop at different times.
+pub(crate) fn diverges(shapes: &Shapes, l: &Loop) -> bool {
+    let uneven = |range: &Range| shapes[range.begin] != Shape::Uniform || shapes[range.end] != Shape::Uniform;
+    shapes[l.body.yields[0]] != Shape::Uniform || l.range.iter().any(uneven)
+}
+
+struct Analysis<'a> {
+    program: &'a Program,
+    shapes: Shapes,
+    index: Option<Value>,
+    /// Cleared when a carried value turns out to vary, which may change what was derived from it.
+    is_settled: bool,
+}
+
+impl Analysis<'_> {
+    fn block(&mut self, block: &Block) {
+        for inst in &block.insts {
+            let mut is_uniform = true;
+            inst.op.operands(|&value| is_uniform &= self.shapes[value] == Shape::Uniform);
+            match &inst.op {
+                Op::Pure(expr) if !is_uniform => self.shapes[inst.results[0]] = Shape::from_stride(self.stride(*expr)),
+                Op::Load(place) if !is_uniform || self.program.is_local(place.array) => {
+                    self.shapes[inst.results[0]] = Shape::Varying
+                }
+                Op::Atomic(..) => self.shapes[inst.results[0]] = Shape::Varying,
+                Op::Pure(_) | Op::Load(_) => self.shapes[inst.results[0]] = Shape::Uniform,
+                Op::If { arms, .. } => {
+                    arms.iter().for_each(|arm| self.block(arm));
+                    for (position, &result) in inst.results.iter().enumerate() {
+                        let [a, b] = [0, 1].map(|arm| self.shapes[arms[arm].yields[position]]);
+                        self.shapes[result] = if is_uniform { a.join(b) } else { Shape::Varying };
+                    }
+                }
+                Op::Loop(l) => self.serial(l, &inst.results),
+                _ => {}
+            }
+        }
+    }
+
+    fn serial(&mut self, l: &Loop, results: &[Value]) {
+        l.range.iter().for_each(|range| self.shapes[range.index] = self.shapes[range.begin]);
+        for (&carried, &init) in l.carried.iter().zip(&l.inits) {
+            if self.shapes[carried] != Shape::Varying {
+                self.shapes[carried] = self.shapes[init];
+            }
+        }
+        self.block(&l.body);
+        let diverges = diverges(&self.shapes, l);
+        for ((&carried, &next), &result) in l.carried.iter().zip(&l.body.yields[1..]).zip(results) {
+            let shape = self.shapes[carried].join(self.shapes[next]);
+            self.is_settled &= std::mem::replace(&mut self.shapes[carried], shape) == shape;
+            self.shapes[result] = if diverges { Shape::Varying } else { shape };
+        }
+    }
+
+    fn stride(&self, expr: Expr) -> Option<i128> {
+        let (program, of) = (self.program, |value: Value| self.shapes[value].stride());
+        match expr {
+            Expr::Unary(UnOp::Neg, a) => Some(-of(a)?),
+            Expr::Binary(BinOp::Add, a, b) => Some(of(a)? + of(b)?),
+            Expr::Binary(BinOp::Sub, a, b) => Some(of(a)? - of(b)?),
+            Expr::Binary(BinOp::Mul, a, b) => Some(of(a)? * program.as_int(b)?),
+            Expr::Binary(BinOp::Shl, a, b) => {
+                Some(of(a)? << program.as_int(b).filter(|count| (0..32).contains(count))?)
+            }
+            // Widening is linear only if no lane has wrapped, which is known of the loop's own index.
+            Expr::Cast(ty, a) | Expr::Bitcast(ty, a) if ty.is_int() && ty.bits() >= 32 => {
+                of(a).filter(|_| ty.bits() <= program.ty(a).bits() || self.index == Some(a))
+            }
+            _ => None,
+        }
+    }
+}
