@@ -52,6 +52,16 @@ def test_a_running_cell_can_let_widgets_through(kernel):
     assert kernel.finish(queued).value == "'after'"
 
 
+def test_an_interrupt_inside_a_callback_stops_the_cell_that_polled(kernel):
+    code = "import comm, time; line = comm.create_comm(comm_id='slow')\n"
+    kernel.run(code + "line.on_msg(lambda _: (print('inside'), time.sleep(600)))")
+    cell = kernel.client.execute("while True: get_ipython().kernel.poll_comms()")
+    kernel.send("comm_msg", {"comm_id": "slow"})
+    kernel.until_printed("inside")
+    kernel.manager.interrupt_kernel()
+    assert kernel.finish(cell).reply["ename"] == "KeyboardInterrupt"
+
+
 def test_tqdm_rich_and_pandas_see_a_notebook(kernel):
     assert WIDGET in shown(kernel.run("from tqdm.auto import tqdm\nfor i in tqdm(range(3)): pass"))[0]
     assert "text/html" in shown(kernel.run("import rich; rich.print('[bold]a')"))[0]

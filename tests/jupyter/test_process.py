@@ -2,8 +2,11 @@
 
 import json
 import os
+import random
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -30,6 +33,19 @@ def test_an_interrupt_while_idle_does_nothing(kernel):
     kernel.manager.interrupt_kernel()
     kernel.finish(kernel.client.kernel_info())
     assert kernel.run("kept").value == "8"
+
+
+def test_interrupts_at_any_moment_leave_the_kernel_whole(kernel):
+    chance = random.Random(1)
+    kernel.run("import asyncio")
+    for _ in range(150):
+        code = chance.choice(["a = 1", "print(1); [1]", "await asyncio.sleep(0.001)", "display(1)"])
+        request = kernel.client.execute(code, stop_on_error=False)
+        time.sleep(chance.random() / 500)
+        os.kill(kernel.manager.provisioner.pid, signal.SIGINT)
+        assert kernel.finish(request).reply.get("ename") in (None, "KeyboardInterrupt")
+    kernel.attempt("pass")
+    assert kernel.run("await asyncio.sleep(0, 7)").value == "7"
 
 
 def test_a_second_client_connects_to_a_busy_kernel_and_sees_its_output(kernel):

@@ -6,6 +6,10 @@ from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from . import interrupts
+
+interrupts.allowed(asyncio.Handle._run)
+
 
 @contextmanager
 def _marked_running(loop: asyncio.AbstractEventLoop | None) -> Iterator[None]:
@@ -36,23 +40,31 @@ class EventLoop:
         loop = self.loop
         try:
             loop.add_reader(descriptor, loop.stop)
-            with suppress(SystemExit):
+            with suppress(SystemExit, KeyboardInterrupt):
                 loop.run_forever()
         finally:
             loop.remove_reader(descriptor)
 
+    @interrupts.deferred
     def run(self, cell: Coroutine[Any, Any, Any]) -> Any:
         """Runs a cell that awaits. An interrupt cancels it."""
         context = contextvars.copy_context()
         task = self.loop.create_task(cell, context=context)
+
+        def cancel() -> None:
+            if not task.done() and interrupts.take():
+                self.interrupted = task.cancel()
+
+        interrupts.on_deferred = lambda: self.loop.call_soon_threadsafe(cancel)
         try:
             with _marked_running(None):
                 while not task.done():
                     try:
                         self.loop.run_until_complete(task)
-                    except KeyboardInterrupt:
-                        self.interrupted = task.cancel()
+                    except KeyboardInterrupt:  # It stopped some other task.
+                        interrupts.defer()
         finally:
+            interrupts.on_deferred = None
             self.interrupted = False
         # Settings such as NumPy's print options are context variables, and outlast the cell that made them.
         for variable, value in context.items():

@@ -7,7 +7,7 @@ import json
 import re
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import comm
@@ -18,7 +18,7 @@ from IPython.core.shellapp import InteractiveShellApp
 import fieldnote
 
 from .. import _core, alias, cells
-from . import editing, shell
+from . import editing, interrupts, shell
 from .eventloop import EventLoop
 from .lifetimes import Lifetimes
 from .output import Message, Origin, Publisher, Stream
@@ -125,10 +125,15 @@ class Kernel:
             self.output.server.serve_comms(self)
         finally:
             self._polling = False
+        if interrupts.take():
+            raise KeyboardInterrupt
 
     def wait(self, descriptor: int) -> None:
         self.events.run_until_readable(descriptor)
+        # There was nothing to interrupt.
+        interrupts.take()
 
+    @interrupts.deferred
     def handle(self, text: str, buffers: list[bytes], parent: _core.Parent) -> Message:
         request = json.loads(text)
         request.update(
@@ -141,10 +146,17 @@ class Kernel:
             if kind == "comm_info_request":
                 return self._comm_info(**content)
             if kind in _EDITING:
-                return {"status": "ok"} | _EDITING[kind](self.shell, **content)
-            with self.shell.builtin_trap:
-                getattr(self.comm_manager, kind)(None, None, request)
+                return {"status": "ok"} | interrupts.call(_EDITING[kind], self.shell, **content)
+            self._deliver(getattr(self.comm_manager, kind), request)
             return {}
+
+    def _deliver(self, handler: Callable[..., None], message: Message) -> None:
+        with self.shell.builtin_trap:
+            try:
+                interrupts.call(handler, None, None, message)
+            except KeyboardInterrupt:
+                if self._polling:  # It was meant for the cell.
+                    interrupts.defer()
 
     def _comm_info(self, target_name: str | None) -> Message:
         comms = self.comm_manager.comms.items()
@@ -171,11 +183,13 @@ class Kernel:
         try:
             ipython.compile.cell = (count, code)
             failure = self._run_cell(code, store_history=store_history, silent=silent, cell_id=cell_id)
-            values = {} if failure else ipython.user_expressions(user_expressions)
+            values = {} if failure else interrupts.call(ipython.user_expressions, user_expressions)
         finally:
             ipython.compile.cell = None
             _flush_c_streams(None)
             self._lifetimes.after_cell()
+            # One that came too late for this cell is not for the next.
+            interrupts.take()
         payload = ipython.payload_manager.read_payload()
         ipython.payload_manager.clear_payload()
         if not self._history_due:
@@ -192,7 +206,7 @@ class Kernel:
         if isinstance(error, cells.Finished):
             error = None
         try:
-            fieldnote.sync()
+            interrupts.call(fieldnote.sync)
         except (Exception, KeyboardInterrupt) as fault:
             self.shell.showtraceback()
             error = fault

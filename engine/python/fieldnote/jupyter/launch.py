@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from .. import _core
+from . import interrupts
 
 INFO = {
     "implementation": "fieldnote",
@@ -35,13 +36,7 @@ def serve(arguments: Sequence[str], load_package: Callable[[], None]) -> None:
     parser.add_argument("-f", "--f", required=True, metavar="CONNECTION_FILE")
     # Front ends add arguments of their own.
     options, arguments = parser.parse_known_args(arguments)
-    started = False
-
-    def interrupt(*_: object) -> None:
-        if started:
-            raise KeyboardInterrupt
-
-    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGINT, interrupts.on_signal)
     # A crash takes the captured descriptors with it, so its report goes to the log of whoever started the kernel.
     faulthandler.enable(os.dup(2))
     try:
@@ -58,9 +53,8 @@ def serve(arguments: Sequence[str], load_package: Callable[[], None]) -> None:
         gc.freeze()
         gc.enable()
         kernel.run_startup_files()
-        started = True
+        interrupts.take()
         server.serve(kernel)
     finally:
-        started = False
         sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
         server.close()

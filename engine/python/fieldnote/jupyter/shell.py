@@ -12,11 +12,13 @@ import IPython
 from IPython.core import page
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
+from IPython.core.events import EventManager
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets import Any as AnyTrait
 from traitlets import Type
 
 from .. import cells, tracebacks
+from . import interrupts
 from .compiler import Compiler, Transformer
 from .output import Message
 
@@ -24,6 +26,10 @@ if TYPE_CHECKING:
     from .kernel import Kernel
 
 _IPYTHON = os.path.dirname(IPython.__file__) + os.sep
+
+interrupts.deferred(InteractiveShell.run_cell_async)
+interrupts.allowed(InteractiveShell.run_code)
+interrupts.allowed(EventManager.trigger)
 
 
 class ResultHook(DisplayHook):
@@ -135,6 +141,11 @@ class ZMQInteractiveShell(InteractiveShell):
         # Finding out for certain means compiling the cell an extra time.
         code = options.get("transformed_cell") or raw_cell
         return ("await" in code or "async" in code) and super().should_run_async(raw_cell, **options)
+
+    def run_code(self, *arguments: Any, **options: Any) -> Any:
+        if interrupts.take():
+            raise KeyboardInterrupt
+        return super().run_code(*arguments, **options)
 
     # For `%notebook`, IPython would keep all printed text and format each traceback a second time.
     def _tee(self, channel: str) -> Any:

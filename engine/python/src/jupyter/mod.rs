@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fieldnote_kernel_server as server;
-use pyo3::exceptions::{PyKeyboardInterrupt, PyOSError};
+use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use server::{Connection, Language, Message, Options, Request, Session, Stream};
@@ -45,10 +45,7 @@ impl Language for Kernel<'_> {
     }
 
     fn wait(&mut self, ready: BorrowedFd<'_>) -> PyResult<()> {
-        match self.0.call_method1("wait", (ready.as_raw_fd(),)) {
-            Err(error) if !error.is_instance_of::<PyKeyboardInterrupt>(self.0.py()) => Err(error),
-            _ => Ok(()),
-        }
+        self.0.call_method1("wait", (ready.as_raw_fd(),)).map(drop)
     }
 }
 
