@@ -2,6 +2,7 @@
 //! and a device runs it through all the passes.
 
 mod generate;
+mod maths;
 mod shrink;
 
 use std::ops::Range;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use fieldnote_ir::{ArrayId, Cause, Const, EntityRef, Program, Site, interpret};
 use fieldnote_runtime::{CompileOptions, Device, Layout, Options, Reports, Session};
 pub use generate::generate;
+pub use maths::check_maths;
 
 /// A kernel and its inputs.
 #[derive(Clone)]

@@ -19,7 +19,7 @@ impl<'ctx> Emitter<'_, 'ctx> {
                 self.bound_by_number(op, of(a), of(b))
             }
             Expr::Binary(op @ (BinOp::Div | BinOp::Rem), a, b)
-                if program.as_int(b).is_some_and(|divisor| divisor > 0) =>
+                if program.as_int(b).is_some_and(|divisor| divisor > 1) =>
             {
                 self.code.binary(division(op, program.ty(a)), of(a), of(b))
             }
