@@ -157,6 +157,12 @@ impl Builder {
         results
     }
 
+    /// Defines a value that is already in use as a copy of another.
+    pub fn define(&mut self, name: Value, value: Value) {
+        let op = Op::Pure(Expr::Bitcast(self.ty(value), value));
+        self.push(Inst { op, results: [name].into_iter().collect(), site: self.site });
+    }
+
     /// The type of an expression's result.
     pub fn type_of(&self, expr: Expr) -> Ty {
         match expr {

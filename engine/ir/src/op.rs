@@ -175,6 +175,8 @@ pub struct Lanes {
     /// Promises that an iteration may run twice, and that the range is empty or holds `width` iterations at least.
     /// The last vector can then overlap the one before, and needs no mask.
     pub overlap: bool,
+    /// Whether the loop may run so long that it must look out for interrupts.
+    pub polls: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

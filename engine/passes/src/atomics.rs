@@ -4,8 +4,10 @@
 use fieldnote_ir::*;
 use rustc_hash::FxHashSet;
 
+use crate::dependence::{Variation, are_distinct, overlapping, places};
+use crate::registers::keep_elements;
 use crate::rewrite::{each_body, rewrite_block};
-use crate::usage::{Definitions, defined_in, use_counts};
+use crate::usage::use_counts;
 
 /// More reductions than this would not fit in registers.
 const MAX_REDUCTIONS: usize = 32;
@@ -16,10 +18,11 @@ pub(crate) fn reduce(task: Program) -> Program {
         rewrite_block(b, body, &mut |b, inst| match &mut inst.op {
             Op::Atomic(_, place, _) if is_serial || b.is_local(place.array) => demote(b, inst),
             // What a function accesses is not seen here.
-            Op::Parallel(parallel)
-                if b.functions.is_empty() && parallel.body.any(|op| matches!(op, Op::Atomic(..))) =>
-            {
-                demote_exclusive(b, parallel);
+            Op::Parallel(parallel) if b.functions.is_empty() => {
+                let site = b.site;
+                let exclusive = demote_exclusive(b, parallel);
+                parallel.body = keep_elements(b, std::mem::take(&mut parallel.body), &exclusive);
+                b.site = site;
                 emit_with_reductions(b, (**parallel).clone());
                 Some(Values::new())
             }
@@ -36,73 +39,32 @@ fn demote(b: &mut Builder, inst: &Inst) -> Option<Values> {
     Some([old].into_iter().collect())
 }
 
-/// What differs from one iteration of a parallel loop to another.
-struct Variation {
-    definitions: Definitions,
-    varying: EntitySet<Value>,
-}
-
-impl Variation {
-    fn of(parallel: &Parallel) -> Variation {
-        let mut varying = defined_in(&parallel.body);
-        varying.extend(parallel.ranges.iter().map(|range| range.index));
-        Variation { definitions: Definitions::of(&parallel.body), varying }
-    }
-
-    /// Whether a value that is in range as an index differs whenever `index` does.
-    fn determines(&self, program: &Program, value: Value, index: Value) -> bool {
-        match self.definitions.get(value) {
-            Some(Expr::Binary(BinOp::Add | BinOp::Sub, left, right)) => [(left, right), (right, left)]
-                .into_iter()
-                .any(|(term, rest)| !self.varying.contains(rest) && self.determines(program, term, index)),
-            Some(Expr::Binary(BinOp::Mul, term, factor)) => {
-                program.as_int(factor).is_some_and(|factor| factor % 2 != 0) && self.determines(program, term, index)
-            }
-            Some(Expr::Cast(ty, term)) => {
-                ty.is_int() && ty.bits() >= program.ty(term).bits() && self.determines(program, term, index)
-            }
-            _ => value == index,
-        }
-    }
-}
-
-fn demote_exclusive(b: &mut Builder, parallel: &mut Parallel) {
-    let variation = Variation::of(parallel);
-    let mut writes = FxHashSet::default();
-    parallel.body.walk(&mut |inst| writes.extend(inst.op.place().filter(|_| inst.op.written().is_some())));
-    let is_exclusive = |array: ArrayId| {
-        let places: Vec<&Place> = writes.iter().copied().filter(|place| b.may_overlap(place.array, array)).collect();
-        // For each loop index, all writes agree on an axis that tells its values apart.
-        let separates = |range: &Range| {
-            places[0].indices.iter().enumerate().any(|(axis, &value)| {
-                places.iter().all(|place| place.indices[axis] == value) && variation.determines(b, value, range.index)
-            })
-        };
-        places.iter().all(|place| place.array == array) && parallel.ranges.iter().all(separates)
-    };
-    let written: FxHashSet<ArrayId> = writes.iter().map(|place| place.array).collect();
-    let exclusive: FxHashSet<ArrayId> = written.into_iter().filter(|&array| is_exclusive(array)).collect();
+/// Demotes the atomics on arrays whose written elements belong to one iteration each, and returns those arrays.
+fn demote_exclusive(b: &mut Builder, parallel: &mut Parallel) -> Vec<ArrayId> {
+    let variation = Variation::of(&parallel.ranges, &[], &parallel.body);
+    let writes = places(&parallel.body, |op| op.written().is_some_and(|array| !b.is_local(array)));
+    let mut exclusive: Vec<ArrayId> = writes.iter().map(|place| place.array).collect();
+    exclusive.sort();
+    exclusive.dedup();
+    exclusive.retain(|&array| variation.keeps_apart(b, &overlapping(b, &writes, array)));
     parallel.body = rewrite_block(b, std::mem::take(&mut parallel.body), &mut |b, inst| {
         inst.op.array().filter(|array| exclusive.contains(array)).and_then(|_| demote(b, inst))
     });
+    exclusive
 }
 
 /// The places that are the same in all iterations, and that the loop only accumulates into.
 fn reduction_targets(program: &Program, parallel: &Parallel) -> Vec<(BinOp, Place)> {
-    let (variation, counts) = (Variation::of(parallel), use_counts(&parallel.body));
+    let (variation, counts) = (Variation::of(&parallel.ranges, &[], &parallel.body), use_counts(&parallel.body));
     let (mut accesses, mut seen) = (Vec::new(), FxHashSet::default());
     parallel.body.walk(&mut |inst| {
         let blind = if let Op::Atomic(op, ..) = inst.op { (counts[inst.results[0]] == 0).then_some(op) } else { None };
         accesses.extend(inst.op.place().map(|place| (blind, place)).filter(|&access| seen.insert(access)));
     });
-    let differ = |a: &Place, b: &Place| {
-        let constants_differ = |(&x, &y)| program.as_int(x).zip(program.as_int(y)).is_some_and(|(x, y)| x != y);
-        !program.may_overlap(a.array, b.array)
-            || (a.array == b.array && a.indices.iter().zip(&b.indices).any(constants_differ))
-    };
     let target = |&(op, place): &(Option<BinOp>, &Place)| {
-        let is_fixed = op.is_some() && !place.indices.iter().any(|&index| variation.varying.contains(index));
-        let is_alone = || accesses.iter().all(|&(other_op, other)| other_op == op || differ(place, other));
+        let is_fixed = op.is_some() && variation.is_fixed(place);
+        let is_alone =
+            || accesses.iter().all(|&(other_op, other)| other_op == op || are_distinct(program, place, other));
         op.filter(|_| is_fixed && is_alone()).map(|op| (op, place.clone()))
     };
     accesses.iter().filter_map(target).take(MAX_REDUCTIONS).collect()

@@ -28,24 +28,32 @@ pub(crate) fn insert(program: Program, options: &Options) -> Result<Program, Ref
     refusal.map_or(Ok(program), Err)
 }
 
-fn guard_access(b: &mut Builder, inst: &mut Inst, options: &Options) -> Option<Values> {
-    let place = inst.op.place_mut()?;
-    let (given, mut extents, mut inside) = (place.indices.clone(), Values::new(), None);
-    for (axis, index) in place.indices.iter_mut().enumerate() {
+/// Whether each index of a place lies within its axis.
+pub(crate) fn in_range(b: &mut Builder, place: &Place) -> Value {
+    let mut inside = None;
+    for (axis, &index) in place.indices.iter().enumerate() {
         let extent = b.arrays[place.array].axes[axis].extent;
-        extents.push(extent);
         // A u64 too large for i64 turns negative, and so fails too.
-        let wide = if b.ty(*index).limits().1 <= b.ty(extent).limits().1 { b.ty(extent) } else { Ty::I64 };
-        let (zero, position, limit) = (b.int(wide, 0), b.cast(wide, *index), b.cast(wide, extent));
+        let wide = if b.ty(index).limits().1 <= b.ty(extent).limits().1 { b.ty(extent) } else { Ty::I64 };
+        let (zero, position, limit) = (b.int(wide, 0), b.cast(wide, index), b.cast(wide, extent));
         for cond in [b.le(zero, position), b.lt(position, limit)] {
             if b.as_int(cond) != Some(1) {
                 inside = Some(inside.map_or(cond, |so_far| b.and(so_far, cond)));
             }
         }
-        // From here on, an index has the type of its axis.
-        *index = b.cast(b.ty(extent), position);
     }
-    let inside = inside?;
+    inside.unwrap_or_else(|| b.bool(true))
+}
+
+fn guard_access(b: &mut Builder, inst: &mut Inst, options: &Options) -> Option<Values> {
+    let place = inst.op.place_mut().filter(|place| !place.indices.is_empty())?;
+    let (given, inside) = (place.indices.clone(), in_range(b, place));
+    let extents: Values = b.arrays[place.array].axes.iter().map(|axis| axis.extent).collect();
+    // From here on, an index has the type of its axis.
+    place.indices.iter_mut().zip(&extents).for_each(|(index, &extent)| *index = b.cast(b.ty(extent), *index));
+    if b.as_int(inside) == Some(1) {
+        return None;
+    }
     if options.check_bounds {
         b.check(inside, Cause::Bounds, given.into_iter().chain(extents));
         return None;

@@ -91,7 +91,7 @@ pub fn static_work(program: &Program, block: &Block) -> Option<u64> {
 }
 
 /// Roughly the number of simple instructions that an operation is worth, apart from its blocks.
-pub(crate) fn weight(op: &Op) -> u64 {
+pub fn weight(op: &Op) -> u64 {
     use {BinOp::*, UnOp::*};
     match op {
         Op::Pure(Expr::Unary(Sin | Cos | Tan | Asin | Acos | Tanh | Exp | Log, _) | Expr::Binary(Pow | Atan2, ..)) => {

@@ -38,7 +38,8 @@ pub fn rewrite(program: Program, mut replace: impl FnMut(&mut Builder, &mut Inst
     each_body(program, |b, body| rewrite_block(b, body, &mut replace))
 }
 
-pub(crate) fn rewrite_block(
+/// As [`rewrite`], for one block.
+pub fn rewrite_block(
     b: &mut Builder,
     block: Block,
     replace: &mut impl FnMut(&mut Builder, &mut Inst) -> Option<Values>,

@@ -42,7 +42,7 @@ pub fn generate(seed: u64) -> Case {
     }
     g.total = g.b.local(Ty::I32, &[]);
     for _ in 0..g.rng.usize(1..=2) {
-        g.statements(1, 1);
+        g.statements(2, 1);
         g.parallel();
     }
     let results = vec![g.b.load(Place::scalar(g.total)), g.any_value(2)];
@@ -198,6 +198,7 @@ impl Generator {
                 let [then, otherwise] = counts.map(|count| self.nested(|g| g.statements(count, depth - 1)));
                 self.b.branch(cond, then, otherwise);
             }
+            14 if depth > 0 && self.rng.bool() => self.sweep(),
             11 | 12 if depth > 0 => self.serial(count + 1, depth - 1),
             13 if !self.labels.is_empty() => {
                 let (cond, label) = (self.value(Ty::U1, 2), self.pick(&self.labels.clone()));
@@ -239,6 +240,32 @@ impl Generator {
             });
             g.b.repeat(is_counted.then_some(range), body);
         });
+    }
+
+    /// A serial loop along an axis of an input, which reduces it and may write it to an output.
+    fn sweep(&mut self) {
+        let (input, axis, zero) =
+            (self.pick(&self.inputs.clone()), self.rng.usize(..self.extents.len()), self.b.int(Ty::I32, 0));
+        let (range, mut place) = (self.b.range(zero, self.extents[axis]), self.anywhere(input));
+        let (op, ty) = (self.pick(&[BinOp::Add, BinOp::Max, BinOp::Xor]), self.pick(&[Ty::I32, Ty::I64, Ty::U8]));
+        let total = Place::scalar(self.b.local(ty, &[]));
+        let body = self.nested(|g| {
+            g.values.push(range.index);
+            place.indices[axis] = range.index;
+            let value = g.b.load(place.clone());
+            g.values.push(value);
+            let (value, cond) = (g.convert(value, ty), g.value(Ty::U1, 1));
+            g.b.when(cond, &[], |b| vec![b.atomic(op, total.clone(), value)].split_off(1));
+            if g.cell.is_empty() {
+                place.array = g.pick(&g.outputs.clone());
+                place.indices[g.extents.len()] = zero;
+                g.assign(place);
+            }
+            Vec::new()
+        });
+        self.b.repeat(Some(range), body);
+        let total = self.b.load(total);
+        self.values.push(total);
     }
 
     fn assign(&mut self, place: Place) {

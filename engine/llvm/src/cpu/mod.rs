@@ -1,11 +1,13 @@
 //! The CPU device: vector code on a pool of threads.
 
+mod estimate;
 mod interior;
 mod jit;
 mod launch;
 mod pool;
 mod scatter;
 mod schedule;
+mod vectorise;
 
 use std::sync::Arc;
 

@@ -3,18 +3,14 @@
 //! several threads, and hands back the merged reductions.
 
 use fieldnote_ir::*;
-use fieldnote_passes::usage::written_in;
-use fieldnote_passes::{Options, clean_up, hoist, lower, rewrite, static_work};
+use fieldnote_passes::{Options, clean_up, hoist, lower, rewrite};
 use serde::{Deserialize, Serialize};
 
-use super::interior::{self, Interior};
 use super::scatter;
-use crate::emit::lanes::{MAX_WIDTH, element_bits};
+use super::vectorise::{
+    MAX_LANE_BYTES, MIN_COLUMNS, Row, Vectoriser, combine, identities, local_bytes, reductions, static_length,
+};
 
-/// A range shorter than this does not fill a vector, and stays a serial loop.
-const MIN_COLUMNS: i128 = 8;
-/// The variables of a vector loop may take this much of the stack.
-const MAX_LANE_BYTES: u64 = 512 << 10;
 /// The reductions that the host merges.
 pub(super) const REDUCTIONS: [BinOp; 7] =
     [BinOp::Add, BinOp::Mul, BinOp::Min, BinOp::Max, BinOp::And, BinOp::Or, BinOp::Xor];
@@ -64,8 +60,9 @@ pub(super) fn schedule(
         stack_bytes: (depth + 3) * (frame_bytes + 1024) + 3 * MAX_LANE_BYTES.min(frame_bytes * 64),
         ..Default::default()
     };
+    let vectoriser = Vectoriser { register_bits: processor.register_bits, options };
     let Some(position) = task.body.insts.iter().position(|inst| matches!(inst.op, Op::Parallel(_))) else {
-        return (lower(task, options), manifest, Vec::new());
+        return (lower(vectoriser.serial_task(task), options), manifest, Vec::new());
     };
     let epilogue = Block { insts: task.body.insts.split_off(position + 1), yields: Vec::new() };
     let Some(Inst { op: Op::Parallel(parallel), results: totals, site }) = task.body.insts.pop() else {
@@ -97,20 +94,18 @@ pub(super) fn schedule(
     });
     let run = b.block(|b| table.run(b, *parallel, rectangle));
     let finish = b.block(|b| {
-        for (&total, value) in totals.iter().zip(merged) {
-            b.push(Inst {
-                op: Op::Pure(Expr::Bitcast(b.ty(value), value)),
-                results: [total].into_iter().collect(),
-                site,
-            });
-        }
+        totals.iter().zip(merged).for_each(|(&total, value)| b.define(total, value));
         b.splice(epilogue)
     });
     let yields = dispatch(&mut b, phase, [measure, run, finish]);
     // Hoisting leaves in the lanes' loop only what depends on the column, which is how the interior is found.
     let program = hoist(b.finish(yields));
     let program = rewrite(program, |b, inst| match &inst.op {
-        Op::Parallel(columns) => Some(table.vectorise(b, columns, processor)),
+        Op::Parallel(columns) => Some(vectoriser.row(
+            b,
+            columns,
+            &Row { outer: &table.rows, whole: table.columns, nest_values: &table.nest_values },
+        )),
         _ => None,
     });
     (lower(clean_up(program, options), options), manifest, private)
@@ -138,20 +133,6 @@ fn dispatch(b: &mut Builder, phase: Value, blocks: [Block; 3]) -> Vec<Value> {
     b.branch(is_run, run, others).to_vec()
 }
 
-fn local_bytes(program: &Program, block: &Block) -> u64 {
-    let mut bytes = 0;
-    block.walk(&mut |inst| {
-        if let Op::Declare(array) = inst.op {
-            bytes += program.element_count(array).unwrap_or(0) * program.arrays[array].ty.bytes() as u64;
-        }
-    });
-    bytes
-}
-
-fn static_length(program: &Program, range: &Range) -> Option<i128> {
-    Some(program.as_int(range.end)? - program.as_int(range.begin)?)
-}
-
 /// The number of iterations, as `i64`.
 fn length(b: &mut Builder, range: &Range) -> Value {
     let last = b.max(range.begin, range.end);
@@ -165,12 +146,6 @@ fn advance(b: &mut Builder, range: &Range, count: Value) -> Value {
     b.add(range.begin, count)
 }
 
-fn assume_within(b: &mut Builder, range: &Range) {
-    for cond in [b.le(range.begin, range.index), b.lt(range.index, range.end)] {
-        b.assume(cond);
-    }
-}
-
 /// A serial loop that combines what `body` returns in each iteration.
 fn reduce_over(
     b: &mut Builder,
@@ -178,16 +153,12 @@ fn reduce_over(
     ops: &[(BinOp, Ty)],
     body: impl FnOnce(&mut Builder) -> Vec<Value>,
 ) -> Vec<Value> {
-    let identities: Vec<Value> = ops.iter().map(|&(op, ty)| b.constant(eval::identity(op, ty))).collect();
+    let identities = identities(b, ops);
     let results = b.fold(Some(range), &identities, |b, totals| {
         let parts = body(b);
         [vec![b.bool(true)], combine(b, ops, totals, &parts)].concat()
     });
     results.to_vec()
-}
-
-fn combine(b: &mut Builder, ops: &[(BinOp, Ty)], totals: &[Value], parts: &[Value]) -> Vec<Value> {
-    ops.iter().zip(totals.iter().zip(parts)).map(|(&(op, _), (&total, &part))| b.binary(op, total, part)).collect()
 }
 
 struct Table {
@@ -205,8 +176,7 @@ impl Table {
         let ranges = &parallel.ranges;
         let is_long = |range: &Range| static_length(b, range).is_none_or(|length| length >= MIN_COLUMNS);
         let position = ranges.iter().rposition(is_long).unwrap_or(ranges.len() - 1);
-        let reductions =
-            parallel.reductions.iter().zip(&parallel.body.yields).map(|(&op, &part)| (op, b.ty(part))).collect();
+        let reductions = reductions(b, parallel);
         let mut nest_values = fieldnote_passes::usage::defined_in(&parallel.body);
         nest_values.extend(ranges.iter().map(|range| range.index));
         Table {
@@ -248,103 +218,10 @@ impl Table {
                     let length = b.cast(Ty::U64, length);
                     (count, rest) = (b.binary(BinOp::Rem, rest, length), b.div(rest, length));
                 }
-                let count = b.cast(b.ty(range.begin), count);
-                b.push(Inst {
-                    op: Op::Pure(Expr::Binary(BinOp::Add, range.begin, count)),
-                    results: [range.index].into_iter().collect(),
-                    site: b.site,
-                });
+                let index = advance(b, range, count);
+                b.define(range.index, index);
             }
             row(b)
         })
     }
-
-    /// Chooses how many iterations run at once. More than one register's worth hides the latency of a long chain of
-    /// operations, as long as the values still fit in the registers.
-    fn width(&self, program: &Program, body: &Block, processor: &Processor) -> u32 {
-        // Prints keep their order, and a recursion is as deep as its own lane needs.
-        if body.any(|op| matches!(op, Op::Print(_) | Op::Call(..))) {
-            return 1;
-        }
-        let (size, has_loop) = (body.count(|_| true), body.any(|op| matches!(op, Op::Loop(_))));
-        let is_scattered = body.any(|op| matches!(op, Op::Atomic(..)));
-        let mut registers = match size {
-            _ if is_scattered => 1,
-            ..=12 if !self.reductions.is_empty() => 4,
-            ..=40 => 2,
-            ..=400 if has_loop => 2,
-            _ => 1,
-        };
-        if let Ok(v) = std::env::var("FN_REG") {
-            registers = v.parse().unwrap();
-        } // TEMP
-        let mut width = (processor.register_bits / element_bits(program, body) * registers).min(MAX_WIDTH);
-        let columns =
-            static_length(program, &self.columns).unwrap_or(if self.rows.is_empty() { i128::MAX } else { 32 });
-        let is_wasted =
-            |width: u32| i128::from(width) * if width > processor.register_bits / 32 { 4 } else { 1 } > columns;
-        // A loop that surely ends soon is not worth compiling for vectors.
-        let is_trivial = self.rows.is_empty()
-            && columns < MIN_COLUMNS
-            && static_work(program, body).is_some_and(|work| work < 10_000);
-        while width > 1
-            && (is_trivial || is_wasted(width) || local_bytes(program, body) * u64::from(width) > MAX_LANE_BYTES)
-        {
-            width /= 2;
-        }
-        width
-    }
-
-    /// Emits one row: vectors over its interior, and single iterations over its borders if it has any.
-    fn vectorise(&self, b: &mut Builder, columns: &Parallel, processor: &Processor) -> Values {
-        let (range, width) = (columns.ranges[0], self.width(b, &columns.body, processor));
-        let interior = (width > 1).then(|| interior::find(b, columns, &self.columns, &self.nest_values)).flatten();
-        let length = static_length(b, &self.columns).filter(|_| interior.is_none());
-        let is_repeatable = self.reductions.is_empty() && is_repeatable(b, &columns.body);
-        let is_whole = length.is_some_and(|length| length % i128::from(width) == 0);
-        let overlap =
-            width > 1 && (is_whole || (is_repeatable && (interior.is_some() || length >= Some(width.into()))));
-        let emit = |b: &mut Builder, [begin, end]: [Value; 2], lanes: Lanes, body: Block| {
-            let body = b.block(|b| {
-                self.rows.iter().chain([&self.columns]).for_each(|range| assume_within(b, range));
-                b.splice(body)
-            });
-            let part = Parallel {
-                ranges: vec![Range { begin, end, ..range }],
-                reductions: columns.reductions.clone(),
-                body,
-                lanes: Some(lanes),
-            };
-            b.emit(Op::Parallel(Box::new(part)), self.reductions.iter().map(|&(_, ty)| ty))
-        };
-        let Some(Interior { bounds: [first, last], body }) =
-            interior.map(|it| it.build(b, columns, if overlap { width } else { 1 }))
-        else {
-            return emit(b, [range.begin, range.end], Lanes { width, overlap }, columns.body.clone());
-        };
-        // Both borders share one copy of the code. The bound is not a constant, or the loop would be unrolled.
-        let identities: Vec<Value> =
-            self.reductions.iter().map(|&(op, ty)| b.constant(eval::identity(op, ty))).collect();
-        let yes = b.bool(true);
-        let results = b.fold(None, &[&identities[..], &[yes]].concat(), |b, state| {
-            let (&is_left, totals) = state.split_last().expect("the side is carried");
-            let border = [b.select(is_left, range.begin, last), b.select(is_left, first, range.end)];
-            let parts = emit(b, border, Lanes { width: 1, overlap: false }, columns.body.clone());
-            let totals = combine(b, &self.reductions, totals, &parts);
-            let parts =
-                b.when(is_left, &identities, |b| emit(b, [first, last], Lanes { width, overlap }, body).to_vec());
-            [vec![is_left], combine(b, &self.reductions, &totals, &parts), vec![b.bool(false)]].concat()
-        });
-        results[..identities.len()].into()
-    }
-}
-
-/// Whether running an iteration again changes nothing.
-fn is_repeatable(program: &Program, body: &Block) -> bool {
-    let written: Vec<ArrayId> =
-        written_in(program, body).into_iter().filter(|&array| !program.is_local(array)).collect();
-    !body.any(|op| match op {
-        Op::Load(place) => written.iter().any(|&array| program.may_overlap(array, place.array)),
-        _ => matches!(op, Op::Atomic(..)),
-    })
 }

@@ -30,7 +30,7 @@ pub(crate) fn element_bits(program: &Program, block: &Block) -> u32 {
 }
 
 impl<'ctx> Emitter<'_, 'ctx> {
-    pub(super) fn parallel(&mut self, parallel: &Parallel) -> Vec<Val<'ctx>> {
+    pub(super) fn parallel(&mut self, parallel: &Parallel, site: Site) -> Vec<Val<'ctx>> {
         let (Some(lanes), &[range]) = (parallel.lanes, &parallel.ranges[..]) else {
             unreachable!("the loop is scheduled")
         };
@@ -58,6 +58,9 @@ impl<'ctx> Emitter<'_, 'ctx> {
                 this.repeat(&state, |this, mut totals| {
                     let mut first = totals.pop().expect("pushed above");
                     let following = this.code.binary(Opcode::Add, first, step);
+                    if lanes.polls {
+                        this.poll(site);
+                    }
                     if lanes.overlap {
                         first = this.binary(BinOp::Min, Ty::I64, first, this.code.binary(Opcode::Sub, end, step));
                     }

@@ -12,7 +12,7 @@ mod control;
 pub(crate) mod lanes;
 mod memory;
 mod report;
-mod shapes;
+pub(crate) mod shapes;
 
 use code::{Code, Type, Val, length, vector_type};
 use fieldnote_ir::*;
@@ -149,7 +149,7 @@ impl<'ctx> Emitter<'_, 'ctx> {
                 }
                 Op::If { cond, arms } => self.branch(*cond, arms, &inst.results),
                 Op::Loop(l) => self.serial(l, inst),
-                Op::Parallel(parallel) => self.parallel(parallel),
+                Op::Parallel(parallel) => self.parallel(parallel, inst.site),
                 Op::Call(function, args) => self.call(*function, args, inst),
                 _ => {
                     self.effect(inst);

@@ -41,20 +41,25 @@ impl Shape {
 pub(crate) type Shapes = SecondaryMap<Value, Shape>;
 
 pub(crate) fn analyse(program: &Program) -> Shapes {
-    let mut analysis = Analysis { program, shapes: Shapes::new(), index: None, is_settled: true };
+    let mut shapes = Shapes::new();
     program.body.walk(&mut |inst| {
         if let Op::Parallel(parallel) = &inst.op
             && parallel.lanes.is_some_and(|lanes| lanes.width > 1)
         {
-            let index = parallel.ranges[0].index;
-            analysis.shapes[index] = if program.ty(index).bits() >= 32 { Shape::Linear(1) } else { Shape::Varying };
-            (analysis.index, analysis.is_settled) = (Some(index), false);
-            while !std::mem::replace(&mut analysis.is_settled, true) {
-                analysis.block(&parallel.body);
-            }
+            analyse_loop(program, parallel, &mut shapes);
         }
     });
-    analysis.shapes
+    shapes
+}
+
+/// Adds the shapes that a loop's values have if its iterations fill the lanes.
+pub(crate) fn analyse_loop(program: &Program, parallel: &Parallel, shapes: &mut Shapes) {
+    let index = parallel.ranges[0].index;
+    shapes[index] = if program.ty(index).bits() >= 32 { Shape::Linear(1) } else { Shape::Varying };
+    let mut analysis = Analysis { program, shapes, index, is_settled: false };
+    while !std::mem::replace(&mut analysis.is_settled, true) {
+        analysis.block(&parallel.body);
+    }
 }
 
 /// Whether lanes may leave a loop at different times.
@@ -65,8 +70,8 @@ pub(crate) fn diverges(shapes: &Shapes, l: &Loop) -> bool {
 
 struct Analysis<'a> {
     program: &'a Program,
-    shapes: Shapes,
-    index: Option<Value>,
+    shapes: &'a mut Shapes,
+    index: Value,
     /// Cleared when a carried value turns out to vary, which may change what was derived from it.
     is_settled: bool,
 }
@@ -104,7 +109,7 @@ impl Analysis<'_> {
             }
         }
         self.block(&l.body);
-        let diverges = diverges(&self.shapes, l);
+        let diverges = diverges(self.shapes, l);
         for ((&carried, &next), &result) in l.carried.iter().zip(&l.body.yields[1..]).zip(results) {
             let shape = self.shapes[carried].join(self.shapes[next]);
             self.is_settled &= std::mem::replace(&mut self.shapes[carried], shape) == shape;
@@ -124,7 +129,7 @@ impl Analysis<'_> {
             }
             // Widening is linear only if no lane has wrapped, which is known of the loop's own index.
             Expr::Cast(ty, a) | Expr::Bitcast(ty, a) if ty.is_int() && ty.bits() >= 32 => {
-                of(a).filter(|_| ty.bits() <= program.ty(a).bits() || self.index == Some(a))
+                of(a).filter(|_| ty.bits() <= program.ty(a).bits() || self.index == a)
             }
             _ => None,
         }

@@ -1,0 +1,198 @@
+//! Chooses which loop fills the lanes, and how many there are, and emits its interior and borders.
+//!
+//! It is nearly always the parallel loop. When that would gather in an inner loop which itself walks memory in order,
+//! as a matrix times a vector does, the inner loop gets the lanes.
+
+use fieldnote_ir::*;
+use fieldnote_passes::usage::{defined_in, written_in};
+use fieldnote_passes::{Options, as_parallel, clean_up, hoist, rewrite, rewrite_block, static_work};
+
+use super::estimate::iteration_cost;
+use super::interior::{self, Interior};
+use crate::emit::lanes::{MAX_WIDTH, element_bits};
+
+/// A range shorter than this does not fill a vector.
+pub(super) const MIN_COLUMNS: i128 = 8;
+/// The variables of a vector loop may take this much of the stack.
+pub(super) const MAX_LANE_BYTES: u64 = 512 << 10;
+
+const SCALAR: Lanes = Lanes { width: 1, overlap: false, polls: false };
+
+pub(super) struct Vectoriser<'a> {
+    pub register_bits: u32,
+    pub options: &'a Options,
+}
+
+/// Where a loop over columns stands.
+pub(super) struct Row<'a> {
+    /// The ranges of the rows.
+    pub outer: &'a [Range],
+    /// The range of which the loop covers a part that starts at a multiple of any width.
+    pub whole: Range,
+    /// The values that may differ between rows.
+    pub nest_values: &'a EntitySet<Value>,
+}
+
+pub(super) fn local_bytes(program: &Program, block: &Block) -> u64 {
+    let mut bytes = 0;
+    block.walk(&mut |inst| {
+        if let Op::Declare(array) = inst.op {
+            bytes += program.element_count(array).unwrap_or(0) * program.arrays[array].ty.bytes() as u64;
+        }
+    });
+    bytes
+}
+
+pub(super) fn static_length(program: &Program, range: &Range) -> Option<i128> {
+    Some(program.as_int(range.end)? - program.as_int(range.begin)?)
+}
+
+/// Each reduction's operation and type.
+pub(super) fn reductions(program: &Program, parallel: &Parallel) -> Vec<(BinOp, Ty)> {
+    parallel.reductions.iter().zip(&parallel.body.yields).map(|(&op, &part)| (op, program.ty(part))).collect()
+}
+
+pub(super) fn identities(b: &mut Builder, ops: &[(BinOp, Ty)]) -> Vec<Value> {
+    ops.iter().map(|&(op, ty)| b.constant(eval::identity(op, ty))).collect()
+}
+
+pub(super) fn combine(b: &mut Builder, ops: &[(BinOp, Ty)], totals: &[Value], parts: &[Value]) -> Vec<Value> {
+    ops.iter().zip(totals.iter().zip(parts)).map(|(&(op, _), (&total, &part))| b.binary(op, total, part)).collect()
+}
+
+impl Vectoriser<'_> {
+    /// Gives lanes to those loops of a serial task that can use them.
+    pub fn serial_task(&self, task: Program) -> Program {
+        if !task.functions.is_empty() || !task.body.any(|op| matches!(op, Op::Loop(_))) {
+            return task;
+        }
+        // A fault must find all earlier iterations done.
+        let is_safe =
+            |body: &Block| !body.any(|op| matches!(op, Op::Check { .. })) || !body.any(|op| op.written().is_some());
+        clean_up(
+            rewrite(hoist(task), |b, inst| inst.op.blocks().iter().all(is_safe).then(|| self.inner_loop(b, inst))?),
+            self.options,
+        )
+    }
+
+    /// Emits a loop over part of a row.
+    pub fn row(&self, b: &mut Builder, columns: &Parallel, row: &Row) -> Values {
+        let width = self.width(b, columns, row);
+        if columns.body.any(|op| matches!(op, Op::Loop(_))) && b.functions.is_empty() {
+            let site = b.site;
+            let body = rewrite_block(b, columns.body.clone(), &mut |b, inst| self.inner_loop(b, inst));
+            let inside_out = Parallel { body, ..columns.clone() };
+            b.site = site;
+            if iteration_cost(b, &inside_out, 1)
+                < iteration_cost(b, columns, width.min(self.register_lanes(b, columns)))
+            {
+                return emit_row(b, &inside_out, row, SCALAR);
+            }
+        }
+        emit_row(b, columns, row, Lanes { width, ..SCALAR })
+    }
+
+    /// Gives lanes to a serial loop, if it can take them and they pay.
+    fn inner_loop(&self, b: &mut Builder, inst: &Inst) -> Option<Values> {
+        let Op::Loop(l) = &inst.op else { return None };
+        let whole = l.range.filter(|range| static_length(b, range).is_none_or(|length| length >= 2 * MIN_COLUMNS))?;
+        let parallel = as_parallel(b, l, self.options)?;
+        let row = Row { outer: &[], whole, nest_values: &defined_in(&parallel.body) };
+        let (lanes, length) = (self.register_lanes(b, &parallel), static_length(b, &whole));
+        if 2.0 * iteration_cost(b, &parallel, lanes) > iteration_cost(b, &parallel, 1) {
+            return None;
+        }
+        let is_brief = length
+            .zip(static_work(b, &parallel.body))
+            .is_some_and(|(length, work)| length.saturating_mul(work.into()) < 1 << 22);
+        let width = self.width(b, &parallel, &row).min(if length.is_some() { MAX_WIDTH } else { 2 * lanes });
+        let parts = emit_row(b, &parallel, &row, Lanes { width, overlap: false, polls: !is_brief });
+        Some(combine(b, &reductions(b, &parallel), &l.inits, &parts).into())
+    }
+
+    fn register_lanes(&self, program: &Program, parallel: &Parallel) -> u32 {
+        self.register_bits / element_bits(program, &parallel.body)
+    }
+
+    /// Chooses how many iterations run at once. More than one register's worth hides the latency of a long chain of
+    /// operations, as long as the values still fit in the registers.
+    fn width(&self, program: &Program, parallel: &Parallel, row: &Row) -> u32 {
+        let (body, lanes) = (&parallel.body, self.register_lanes(program, parallel));
+        // Prints keep their order, and a recursion is as deep as its own lane needs.
+        if body.any(|op| matches!(op, Op::Print(_) | Op::Call(..))) {
+            return 1;
+        }
+        let mut registers = match body.count(|_| true) {
+            _ if body.any(|op| matches!(op, Op::Atomic(..))) => 1,
+            ..=12 if !parallel.reductions.is_empty() => 4,
+            ..=40 => 2,
+            ..=400 if body.any(|op| matches!(op, Op::Loop(_))) => 2,
+            _ => 1,
+        };
+        if let Ok(v) = std::env::var("FN_REG") {
+            registers = v.parse().unwrap();
+        } // TEMP
+        let columns = static_length(program, &row.whole).unwrap_or(if row.outer.is_empty() { i128::MAX } else { 64 });
+        // A loop that surely ends soon is not worth compiling for vectors.
+        if row.outer.is_empty() && columns < MIN_COLUMNS && static_work(program, body).is_some_and(|work| work < 10_000)
+        {
+            return 1;
+        }
+        let is_wasted = |width: u32| i128::from(width) * if width > lanes { 4 } else { 1 } > columns;
+        let mut width = (lanes * registers).min(MAX_WIDTH);
+        while width > 1 && (is_wasted(width) || local_bytes(program, body) * u64::from(width) > MAX_LANE_BYTES) {
+            width /= 2;
+        }
+        width
+    }
+}
+
+/// Emits vectors over a row's interior, and single iterations over its borders if it has any.
+fn emit_row(b: &mut Builder, columns: &Parallel, row: &Row, mut lanes: Lanes) -> Values {
+    let (range, width, ops) = (columns.ranges[0], lanes.width, reductions(b, columns));
+    let interior = (width > 1).then(|| interior::find(b, columns, &row.whole, row.nest_values)).flatten();
+    let length = static_length(b, &row.whole).filter(|_| interior.is_none());
+    let is_whole = length.is_some_and(|length| length % i128::from(width) == 0);
+    let is_long = interior.is_some() || length >= Some(width.into());
+    lanes.overlap = width > 1 && (is_whole || (is_long && ops.is_empty() && is_repeatable(b, &columns.body)));
+    let emit = |b: &mut Builder, [begin, end]: [Value; 2], lanes: Lanes, body: Block| {
+        let body = b.block(|b| {
+            for range in row.outer.iter().chain([&row.whole]) {
+                [b.le(range.begin, range.index), b.lt(range.index, range.end)]
+                    .into_iter()
+                    .for_each(|cond| b.assume(cond));
+            }
+            b.splice(body)
+        });
+        let part = Parallel {
+            ranges: vec![Range { begin, end, ..range }],
+            reductions: columns.reductions.clone(),
+            body,
+            lanes: Some(lanes),
+        };
+        b.emit(Op::Parallel(Box::new(part)), ops.iter().map(|&(_, ty)| ty))
+    };
+    let Some(limits) = interior else { return emit(b, [range.begin, range.end], lanes, columns.body.clone()) };
+    let Interior { bounds: [first, last], body } = limits.build(b, columns, if lanes.overlap { width } else { 1 });
+    // A loop over the two sides lets both borders share one copy of the code.
+    let (identities, yes) = (identities(b, &ops), b.bool(true));
+    let results = b.fold(None, &[&identities[..], &[yes]].concat(), |b, state| {
+        let (&is_left, totals) = state.split_last().expect("the side is carried");
+        let border = [b.select(is_left, range.begin, last), b.select(is_left, first, range.end)];
+        let parts = emit(b, border, Lanes { polls: lanes.polls, ..SCALAR }, columns.body.clone());
+        let totals = combine(b, &ops, totals, &parts);
+        let parts = b.when(is_left, &identities, |b| emit(b, [first, last], lanes, body).to_vec());
+        [vec![is_left], combine(b, &ops, &totals, &parts), vec![b.bool(false)]].concat()
+    });
+    results[..identities.len()].into()
+}
+
+/// Whether running an iteration again changes nothing.
+fn is_repeatable(program: &Program, body: &Block) -> bool {
+    let written: Vec<ArrayId> =
+        written_in(program, body).into_iter().filter(|&array| !program.is_local(array)).collect();
+    !body.any(|op| match op {
+        Op::Load(place) => written.iter().any(|&array| program.may_overlap(array, place.array)),
+        _ => matches!(op, Op::Atomic(..)),
+    })
+}
