@@ -22,7 +22,7 @@ def field(shape):
 def check(function, arguments, expected):
     """Applies `function` in a kernel along the first axis of the arguments."""
     inputs, output = [field(argument.shape) for argument in arguments], field(expected.shape)
-    for target, argument in zip(inputs, arguments):
+    for target, argument in zip(inputs, arguments, strict=True):
         target.from_numpy(argument.astype(np.float32))
 
     @ti.kernel
@@ -90,7 +90,9 @@ def clockwise(axis, angle):
 
 
 def test_rotations():
-    check(tm.rot_by_axis, [X, Y[:, 0]], np.array([clockwise(axis, angle) for axis, angle in zip(X, Y[:, 0])]))
+    check(
+        tm.rot_by_axis, [X, Y[:, 0]], np.array([clockwise(axis, angle) for axis, angle in zip(X, Y[:, 0], strict=True)])
+    )
     x, y, z = np.eye(3)
     euler = np.array([clockwise(z, roll) @ clockwise(x, pitch) @ clockwise(y, yaw) for yaw, pitch, roll in X])
     check(tm.rot_yaw_pitch_roll, list(X.T), euler)

@@ -3,7 +3,8 @@
 from ._core import __version__ as __version__
 
 # Drawing is loaded on first use, so that importing the engine stays quick.
-_LAZY = {"show": "display", "animate": "display"}
+_LAZY = {"show": "display", "animate": "display", "ui": "ui", "tools": "tools"}
+_LAZY |= dict.fromkeys(["GUI", "rgb_to_hex", "hex_to_rgb"], "gui")
 
 
 def __getattr__(name: str) -> object:

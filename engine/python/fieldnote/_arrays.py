@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Array = NDArray[Any]
 ColorMap = str | Callable[[Array], ArrayLike]
@@ -27,3 +27,13 @@ def color_table(cmap: ColorMap) -> str | list[list[int]]:
     table = np.full((256, 4), 255)
     table[:, :3] = np.rint(np.clip(np.asarray(cmap(np.linspace(0, 1, 256)))[:, :3], 0, 1) * 255)
     return list(table.tolist())
+
+
+def from_rows(data: bytes, dtype: DTypeLike, *shape: int) -> Array:
+    """Views rows of pixels, the top one first, with the first index running right and the second up."""
+    return np.frombuffer(data, dtype).reshape(shape)[::-1].swapaxes(0, 1)
+
+
+def triple(values: Any) -> tuple[float, float, float]:
+    """The first three items of a tuple, an array or a vector."""
+    return float(values[0]), float(values[1]), float(values[2])

@@ -3,19 +3,22 @@
 import sys
 from typing import Any
 
+#: The outputs of the windows that the running cell has shown and not closed.
+open_windows: set[object] = set()
+
 
 class Finished(SystemExit):
     """Ends the running cell or script early and successfully."""
 
 
-def _shell() -> Any:
+def running_shell() -> Any:
     module = sys.modules.get("IPython.core.interactiveshell")
     return getattr(getattr(module, "InteractiveShell", None), "_instance", None)
 
 
 def current() -> int | None:
     """The execution count of the running cell, or None outside one."""
-    shell = _shell()
+    shell = running_shell()
     if hasattr(shell, "running_cell"):
         return shell.running_cell
     result = shell and shell.displayhook.exec_result
@@ -24,6 +27,6 @@ def current() -> int | None:
 
 def label(filename: str) -> str:
     """`cell 7` for the name that IPython gave to that cell's code. Any other name is returned as it is."""
-    shell = _shell()
+    shell = running_shell()
     count = shell and shell.compile._filename_map.get(filename)
     return filename if count is None else f"cell {count}"

@@ -2,7 +2,6 @@
 
 import operator
 import os
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import Array, ColorMap, color_table, numbers
+from .cells import running_shell
 
 __all__ = ["animate", "mimebundle", "show"]
 
@@ -47,7 +47,7 @@ def show(
         file: also saves the picture there, as a PNG.
     """
     style = _Style(cmap, vmin, vmax, slice, component, size, title, vectors)
-    _publish(_snapshot(field, style), file)
+    publish(_snapshot(field, style), file)
 
 
 def mimebundle(field: Any) -> Bundle:
@@ -92,7 +92,7 @@ def animate(
         animation.record(cells.array, cells.element_axes)
     assert animation
     png, caption = animation.finish(fps)
-    _publish({"image/png": png, "text/plain": caption}, file)
+    publish({"image/png": png, "text/plain": caption}, file)
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class _Cells:
         picks = _picks(style.slice, split)
         first = getattr(field, "offset", None) if hasattr(field, "element_shape") else None
         numbering, where = [], []
-        for axis, (length, pick) in enumerate(zip(shape, picks)):
+        for axis, (length, pick) in enumerate(zip(shape, picks, strict=True)):
             start = first[axis] if first and axis < len(first) else 0
             try:
                 chosen = range(start, start + length)[pick]
@@ -145,7 +145,7 @@ class _Cells:
 
         if style.component is not None:
             component = tuple(map(operator.index, np.atleast_1d(style.component)))
-            if len(component) != element_axes or not all(-n <= k < n for k, n in zip(component, element)):
+            if len(component) != element_axes or not all(-n <= k < n for k, n in zip(component, element, strict=True)):
                 raise IndexError(f"an element of type {kind} has no component {style.component}")
             heading.append(f"component {style.component}")
             picks, element_axes = (*picks, *component), 0
@@ -217,12 +217,8 @@ def _snapshot(field: Any, style: _Style) -> Bundle:
     return {"image/png": png, "text/plain": "\n".join(captions)}
 
 
-def running_shell() -> Any:
-    """The IPython shell that runs this code, if any. Never imports IPython."""
-    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-
-
-def _publish(bundle: Bundle, file: str | os.PathLike[str] | None) -> None:
+def publish(bundle: Bundle, file: str | os.PathLike[str] | None = None) -> None:
+    """Puts a picture in the output of the running cell, or prints its caption if there is none."""
     if file is not None:
         if "image/png" not in bundle:
             raise ValueError(f"there is no picture to save of {bundle['text/plain']}")

@@ -6,7 +6,7 @@ use crate::{Error, Result, require};
 pub type Rgba = [u8; 4];
 
 /// The opaque colour `0xRRGGBB`.
-pub(crate) const fn hex(color: u32) -> Rgba {
+pub const fn hex(color: u32) -> Rgba {
     let [_, red, green, blue] = color.to_be_bytes();
     [red, green, blue, 255]
 }

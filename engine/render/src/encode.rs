@@ -1,4 +1,4 @@
-//! Finished pictures and their PNG form.
+//! Finished pictures and their encodings.
 
 use crate::{Raster, Result, Rgba};
 
@@ -56,6 +56,23 @@ impl Picture {
         let mut writer = encoder.write_header()?;
         writer.write_image_data(data)?;
         writer.finish()?;
+        Ok(file)
+    }
+}
+
+impl Raster<Rgba> {
+    /// For frames on their way to a browser: small whatever they show, and quick to make.
+    pub fn jpeg(&self) -> Result<Vec<u8>> {
+        let mut file = Vec::new();
+        let mut encoder = jpeg_encoder::Encoder::new(&mut file, 88);
+        // Colour at half resolution would wash out particles of a pixel or two.
+        encoder.set_sampling_factor(jpeg_encoder::SamplingFactor::F_1_1);
+        encoder.encode(
+            self.pixels.as_flattened(),
+            self.width as u16,
+            self.height as u16,
+            jpeg_encoder::ColorType::Rgba,
+        )?;
         Ok(file)
     }
 }

@@ -1,6 +1,6 @@
 //! A borrowed array of any element type and strides.
 
-use crate::{Result, require};
+use crate::{Error, Result, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dtype {
@@ -110,6 +110,31 @@ impl<'a> Grid<'a> {
         (0..self.axes.len()).min_by_key(cost).unwrap_or(0)
     }
 
+    /// One component of every cell, last axis fastest.
+    pub(crate) fn collect<T: Copy + Default>(&self, component: usize, convert: impl Convert<T>) -> Vec<T> {
+        let mut values = vec![T::default(); self.axes.iter().map(|axis| axis.len).product()];
+        let (inner, outer) = self.axes.split_last().unwrap_or((&Axis { len: 1, stride: 0 }, &[]));
+        for (line, offset) in values.chunks_mut(inner.len.max(1)).zip(offsets(outer)) {
+            self.read(component, offset, inner.stride, line, convert);
+        }
+        values
+    }
+
+    /// One component of every cell as a shade from 0 to 255. Floats run to 1, and unsigned integers to their limit.
+    pub(crate) fn shades(&self, component: usize) -> Result<Vec<u8>> {
+        let full = match self.dtype {
+            Dtype::F16 | Dtype::F32 | Dtype::F64 => 1.0,
+            Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64 => 256f32.powi(self.dtype.size() as i32) - 1.0,
+            signed => {
+                let name = format!("{signed:?}").to_lowercase();
+                return Err(Error::Input(format!(
+                    "colours must be floats from 0 to 1 or unsigned integers, got {name}"
+                )));
+            }
+        };
+        Ok(self.collect(component, Shade { gain: 255.0 / full }))
+    }
+
     /// Fills `out` with one component of the cells at `offset`, `offset + stride` and so on, through `convert`.
     #[inline]
     pub(crate) fn read<T>(
@@ -154,6 +179,23 @@ pub(crate) trait Convert<T>: Copy {
 impl<T, F: Fn(f64) -> T + Copy> Convert<T> for F {
     fn double(self, value: f64) -> T {
         self(value)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Shade {
+    gain: f32,
+}
+
+impl Convert<u8> for Shade {
+    fn double(self, value: f64) -> u8 {
+        self.single(value as f32)
+    }
+
+    fn single(self, value: f32) -> u8 {
+        // Adding 2^23 leaves the rounded integer in the low bits. Unlike a saturating cast, it vectorises.
+        let shade = if value > 0.0 { value * self.gain } else { 0.0 };
+        ((if shade < 255.0 { shade } else { 255.0 }) + (1 << 23) as f32).to_bits() as u8
     }
 }
 

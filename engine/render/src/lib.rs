@@ -8,14 +8,16 @@
 mod animation;
 mod color;
 mod encode;
+pub mod files;
 mod grid;
 pub mod plot;
 mod raster;
 mod reduce;
 mod text;
+pub mod window;
 
 pub use animation::Animation;
-pub use color::{ColorMap, Rgba};
+pub use color::{ColorMap, Rgba, hex};
 pub use encode::Picture;
 pub use grid::{Axis, Dtype, Grid};
 pub use raster::Raster;
@@ -30,6 +32,10 @@ pub enum Error {
     Input(String),
     #[error(transparent)]
     Png(#[from] png::EncodingError),
+    #[error(transparent)]
+    Jpeg(#[from] jpeg_encoder::EncodingError),
+    #[error(transparent)]
+    Image(#[from] image::ImageError),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -134,6 +134,9 @@ class ZMQInteractiveShell(InteractiveShell):
         self.payload_manager.write_payload({"source": "set_next_input", "text": s, "replace": replace})
 
     def ask_exit(self) -> None:
+        # Programs written as scripts call `exit()` when their window closes, and do not mean to end the session.
+        if cells.open_windows:
+            raise cells.Finished
         self.payload_manager.write_payload({"source": "ask_exit", "keepkernel": False})
         self.kernel.output.server.leave()
 

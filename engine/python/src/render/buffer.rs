@@ -42,6 +42,11 @@ impl FromPyObject<'_, '_> for Array {
 }
 
 impl Array {
+    /// The array as cells along its first `axes` axes, whatever their shape.
+    pub fn cells(&self, axes: usize) -> PyResult<Grid<'_>> {
+        self.grid(self.buffer.dimensions().saturating_sub(axes))
+    }
+
     /// The array as cells whose components lie along its last `element_axes` axes.
     pub fn grid(&self, element_axes: usize) -> PyResult<Grid<'_>> {
         let axes = self.buffer.shape().iter().zip(self.buffer.strides());

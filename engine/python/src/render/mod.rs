@@ -1,7 +1,9 @@
 //! Python's view of `fieldnote-render`. Drawing and encoding run without the GIL.
 
 mod buffer;
+mod files;
 mod plot;
+mod window;
 
 use fieldnote_render::{ColorMap, Error, Rgba};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
@@ -10,6 +12,11 @@ use pyo3::prelude::*;
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<plot::PlotOptions>()?;
     module.add_class::<plot::Animation>()?;
+    module.add_class::<window::Frame>()?;
+    module.add_class::<window::Shapes>()?;
+    module.add_class::<window::Body>()?;
+    module.add_function(wrap_pyfunction!(files::encode_image, module)?)?;
+    module.add_function(wrap_pyfunction!(files::decode_image, module)?)?;
     module.add_function(wrap_pyfunction!(plot::plot, module)?)
 }
 
