@@ -22,7 +22,7 @@ def _add_array(parent: ElementTree.Element, name: str, values: Array) -> None:
 def write_vtk(scalar_field: Any, filename: str | os.PathLike[str]) -> None:
     """Saves a scalar field with two or three axes as `filename`.vtr, a grid with one unit cell for each element."""
     values = numbers(scalar_field)
-    if values.ndim not in (2, 3) or getattr(scalar_field, "element_shape", ()):
+    if values.ndim not in (2, 3) or len(getattr(scalar_field, "element_shape", ())):
         raise ValueError(f"write_vtk takes a scalar field with 2 or 3 axes, got shape {values.shape}")
     path = Path(os.fspath(filename).removesuffix(".vtr") + ".vtr")
     cells = (*values.shape, 0)[:3]

@@ -32,7 +32,7 @@ def _attended_kernel() -> Any:
 
 class Surface:
     def __init__(self, title: str, size: Any, visible: bool, fps_limit: float | None) -> None:
-        sides = [size, size] if np.isscalar(size) else [size[k] for k in range(len(size))]
+        sides: list[Any] = [size, size] if np.isscalar(size) else [size[k] for k in range(len(size))]
         if len(sides) != 2 or not all(side >= 1 for side in sides):
             raise ValueError(f"res must be a positive width and height, got {size!r}")
         self.title = str(title)

@@ -7,7 +7,6 @@ use super::solids::{Corner, Finish, Surfaces};
 use crate::{Grid, Raster, Result, Rgba, require};
 
 /// Spheres with radii in world units, lines with radii in pixels, or a mesh.
-
 pub struct Body {
     pub shapes: Shapes,
     normals: Option<Vec<Vec3>>,
