@@ -61,12 +61,10 @@ impl Picture {
 }
 
 impl Raster<Rgba> {
-    /// For frames on their way to a browser: small whatever they show, and quick to make.
-    pub fn jpeg(&self) -> Result<Vec<u8>> {
+    pub(crate) fn jpeg(&self) -> Result<Vec<u8>> {
         let mut file = Vec::new();
-        let mut encoder = jpeg_encoder::Encoder::new(&mut file, 88);
-        // Colour at half resolution would wash out particles of a pixel or two.
-        encoder.set_sampling_factor(jpeg_encoder::SamplingFactor::F_1_1);
+        let mut encoder = jpeg_encoder::Encoder::new(&mut file, 85);
+        encoder.set_sampling_factor(jpeg_encoder::SamplingFactor::F_2_2);
         encoder.encode(
             self.pixels.as_flattened(),
             self.width as u16,

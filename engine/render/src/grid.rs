@@ -104,6 +104,17 @@ impl<'a> Grid<'a> {
         slice
     }
 
+    /// If the components of the last axis's cells follow each other in memory, that run as one axis of scalars.
+    pub(crate) fn interleaved(&self) -> Option<Self> {
+        let (size, count, mut flat) = (self.dtype.size() as isize, self.components(), self.clone());
+        let last = flat.axes.last_mut()?;
+        let adjacent = self.components.windows(2).all(|pair| pair[1] - pair[0] == size);
+        let packed = adjacent && last.stride == size * count as isize;
+        *last = Axis { len: last.len * count, stride: size };
+        flat.components.truncate(1);
+        packed.then_some(flat)
+    }
+
     /// The axis that is quickest to read along: the densest one, unless it is very short.
     pub(crate) fn quickest_axis(&self) -> usize {
         let cost = |&index: &usize| (16 - self.axes[index].len.min(16), self.axes[index].stride.unsigned_abs());

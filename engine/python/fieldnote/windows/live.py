@@ -12,7 +12,7 @@ import traitlets
 from .. import _core
 from .output import Control
 
-_FRAMES_PER_SECOND = 36
+_FRAMES_PER_SECOND = 32
 #: Frames sent and not yet drawn. More would only add delay between the simulation and what the viewer sees.
 _MOST_IN_FLIGHT = 4
 

@@ -160,8 +160,8 @@ function render({ model, el }) {
 
   let newest = 0;
   let since = null;
-  const showFrame = async ({ serial, frame, controls }, [jpeg]) => {
-    const bitmap = await createImageBitmap(new Blob([jpeg], { type: "image/jpeg" }));
+  const showFrame = async ({ serial, frame, controls }, [image]) => {
+    const bitmap = await createImageBitmap(new Blob([image]));
     if (serial > newest) {
       newest = serial;
       context.drawImage(bitmap, 0, 0);

@@ -121,9 +121,9 @@ impl Frame {
         py.detach(|| files::encode_raster(&self.0.render(), 3, extension).map_err(raise))
     }
 
-    /// The frame as a JPEG, made quickly.
+    /// The frame as a PNG or a JPEG, made quickly.
     fn preview(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
-        py.detach(|| self.0.render().jpeg().map_err(raise))
+        py.detach(|| self.0.preview().map_err(raise))
     }
 
     /// Rows of RGBA bytes, the top one first.

@@ -76,7 +76,7 @@ impl Scale {
     pub fn ticks(&self, most: usize) -> Vec<(f32, String)> {
         let (low, high) = (self.from.min(self.to), self.from.max(self.to));
         let largest = low.abs().max(high.abs());
-        let least = (self.half().abs() / most.max(2) as f64 * 2.0).max(largest * 1e-15);
+        let least = (self.half().abs() / most.max(2) as f64 * 1.8).max(largest * 1e-15);
         let least = if self.whole { least.max(1.0) } else { least };
         let mut exponent = least.log10().floor() as i32;
         let multiple = [1.0, 2.0, 5.0].into_iter().find(|multiple| multiple * 10f64.powi(exponent) >= least);

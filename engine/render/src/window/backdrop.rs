@@ -9,6 +9,11 @@ pub enum Backdrop {
         shape: [usize; 2],
         planes: Vec<Vec<u8>>,
     },
+    /// Red, green, blue and perhaps one more shade for each cell in turn.
+    Interleaved {
+        shape: [usize; 2],
+        shades: Vec<u8>,
+    },
     /// Values from 0 to 1 as colours, interpolated between cells.
     Contour {
         shape: [usize; 2],
@@ -29,6 +34,9 @@ impl Backdrop {
     pub fn image(grid: &Grid) -> Result<Self> {
         let (shape, count) = (shape_of(grid)?, grid.components());
         require!((1..=4).contains(&count), "an image has 1 to 4 components (grey, RG, RGB or RGBA), got {count}");
+        if let Some(flat) = grid.interleaved().filter(|_| count >= 3) {
+            return Ok(Self::Interleaved { shape, shades: flat.shades(0)? });
+        }
         let planes = (0..count.min(3)).map(|component| grid.shades(component)).collect::<Result<_>>()?;
         Ok(Self::Image { shape, planes })
     }
@@ -53,6 +61,12 @@ impl Backdrop {
                     [red, green] => red.iter().zip(green).map(|(&r, &g)| [r, g, 0, 255]).collect(),
                     _ => planes[0].iter().map(|&grey| [grey, grey, grey, 255]).collect(),
                 };
+                raster.stretch(rect, *shape, |cell| cells[cell]);
+            }
+            Self::Interleaved { shape, shades } => {
+                let count = shades.len() / (shape[0] * shape[1]);
+                let cells: Vec<Rgba> =
+                    shades.chunks_exact(count).map(|cell| [cell[0], cell[1], cell[2], 255]).collect();
                 raster.stretch(rect, *shape, |cell| cells[cell]);
             }
             Self::Contour { shape, values, colors, normalize } => {

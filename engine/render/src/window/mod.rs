@@ -12,7 +12,7 @@ pub use backdrop::Backdrop;
 pub use scene::{Body, Light, Scene};
 pub use shapes::{Primitive, Shapes};
 
-use crate::{MAX_SIDE, Raster, Result, Rgba, require};
+use crate::{MAX_SIDE, Picture, Raster, Result, Rgba, require};
 
 /// A frame that is drawn on and never shown is rendered, to free its record, at about this many bytes.
 const RECORD_LIMIT: usize = 256 << 20;
@@ -94,6 +94,14 @@ impl Frame {
             }
         }
         raster
+    }
+
+    /// The frame for a browser, encoded quickly: a sharp PNG if it is plain enough to be small, and otherwise a JPEG.
+    pub fn preview(&self) -> Result<Vec<u8>> {
+        let raster = self.render();
+        // The PNG pays for each pixel that differs from the one above it.
+        let changes = raster.pixels.iter().zip(&raster.pixels[raster.width..]).filter(|(above, pixel)| above != pixel);
+        if changes.count() < raster.pixels.len() / 8 { Picture::Full(raster).png() } else { raster.jpeg() }
     }
 
     /// The depth of the last scene at each pixel: 1 at the near plane, and 0 at the far plane or where nothing is.
