@@ -88,7 +88,6 @@ class Kernel:
         sys.modules["ipykernel.zmqshell"] = shell
         alias.install()
         # A build without the engine has no fields, and nothing to wait for.
-        vars(_core).setdefault("living_field_count", int)
         vars(fieldnote).setdefault("sync", int)
 
     def run_startup_files(self) -> None:

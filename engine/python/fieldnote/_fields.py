@@ -1,0 +1,414 @@
+"""Fields and ndarrays. Their memory and element access are the engine's; this is the rest of their interface."""
+
+from __future__ import annotations
+
+import sys
+
+from . import _core, _snode
+from ._core import MatrixType
+from .exceptions import TaichiCompilationError, TaichiRuntimeError, TaichiSyntaxError
+from .types import StructType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+    from typing import Any, NoReturn, Self
+
+
+class Layout:
+    """How Taichi would arrange components. Both are accepted, and the engine picks the arrangement itself."""
+
+    AOS = "AOS"
+    SOA = "SOA"
+
+
+def _current_cell() -> int | None:
+    cells = sys.modules.get("fieldnote.cells")
+    return cells.current() if cells else None  # type: ignore[no-any-return]
+
+
+class _Array(_core.FieldBase):
+    """What fields and ndarrays of scalars, vectors and matrices share."""
+
+    name = ""
+    grad: Any = None
+    dual: Any = None
+    _cell: int | None = None
+
+    @property
+    def _element(self) -> Any:
+        return MatrixType(self.dtype, self.element_shape) if self.element_shape else self.dtype
+
+    def _sibling(self) -> Self:
+        """A new one of zeros, with the same type, shape and offset."""
+        raise NotImplementedError
+
+    def fill(self, val: Any) -> None:
+        """Sets every element to a scalar, vector or matrix."""
+        _core.fill(self, val)
+
+    def to_numpy(self, dtype: Any = None, keep_dims: bool = False) -> Any:
+        """A copy as a NumPy array, whose last axes are the components. `np.asarray(field)` gives a view instead."""
+        import numpy as np
+
+        array = np.empty(self.shape + self.element_shape, self.dtype.numpy_name)
+        _core.download(self, array)
+        if len(self.element_shape) == 2 and self.element_shape[1] == 1 and not keep_dims and isinstance(self, Field):
+            array = array[..., 0]
+        return array if dtype is None else array.astype(getattr(dtype, "numpy_name", dtype), copy=False)
+
+    def from_numpy(self, arr: Any) -> None:
+        """Copies from an array of the same shape, of any type and strides."""
+        from ._interop import readable
+
+        array = readable(arr)
+        if self.element_shape[1:] == (1,) and array.shape == self.shape + self.element_shape[:1]:
+            array = array[..., None]
+        _core.upload(self, array)
+
+    def to_torch(self, device: Any = None, keep_dims: bool = False) -> Any:
+        """A copy as a PyTorch tensor. `torch.from_dlpack(field)` gives a view instead."""
+        import torch  # type: ignore[import-not-found, unused-ignore]
+
+        return torch.from_numpy(self.to_numpy(keep_dims=keep_dims)).to(device)
+
+    def from_torch(self, arr: Any) -> None:
+        """Copies from a PyTorch tensor of the same shape."""
+        self.from_numpy(arr)
+
+    def copy_from(self, other: Any) -> None:
+        """Copies from another field or ndarray of the same shape, converting the type."""
+        if not isinstance(other, _Array):
+            raise TypeError(f"cannot copy from a {type(other).__name__}: use from_numpy for arrays")
+        if isinstance(other, _Component):
+            self.from_numpy(other.to_numpy())
+        else:
+            _core.copy(self, other)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        import numpy as np
+
+        _core.sync()
+        memory = None if copy else _core.host_memory(self)
+        if memory is None and copy is False:
+            raise ValueError("a field on a GPU cannot be viewed without a copy")
+        return np.asarray(self.to_numpy(keep_dims=True) if memory is None else memory, dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.__array__().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        twin = self._sibling()
+        twin.copy_from(self)
+        return twin
+
+    def __iter__(self) -> NoReturn:
+        raise NotImplementedError("Struct for is only available in Taichi scope: in Python, loop over to_numpy()")
+
+    def __str__(self) -> str:
+        return str(self.to_numpy()) if self._is_placed else repr(self)
+
+    def __repr__(self) -> str:
+        element = "x".join(map(str, self.element_shape))
+        shape = f"shape={self.shape}" if self._is_placed else "not placed"
+        kind = "field" if isinstance(self, Field) else "ndarray"
+        return f"<ti.{kind} {self.dtype}{f'[{element}]' if element else ''}, {shape}>"
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> Any:
+        from .display import mimebundle
+
+        return mimebundle(self) if self._is_placed else None
+
+
+class _Matrices(_core.FieldBase):
+    @property
+    def n(self) -> int:
+        """The number of rows of each element."""
+        return self.element_shape[0]
+
+    @property
+    def m(self) -> int:
+        """The number of columns of each element, which is 1 for vectors."""
+        return (*self.element_shape, 1)[1]
+
+    @property
+    def ndim(self) -> int:
+        """1 for vectors and 2 for matrices."""
+        return len(self.element_shape)
+
+
+class Field(_Array):
+    """A grid of scalars, vectors, matrices or structs that kernels can use by name. It is freed with its last
+    reference. See `ti.field`."""
+
+    _snode: _snode.SNode | None = None
+
+    @property
+    def snode(self) -> _snode.SNode:
+        """The leaf of the tree where this field is placed."""
+        if self._snode is None:
+            self._snode = _snode.leaf_for(self.shape, self._order)
+        return self._snode
+
+    def parent(self, n: int = 1) -> _snode.SNode | None:
+        """The node `n` levels above this field."""
+        return self.snode.parent(n)
+
+    def _leaves(self) -> Iterator[Field]:
+        """The fields that have memory of their own."""
+        yield self
+
+    def _sibling(self) -> Self:
+        return _restore(self._element, self.shape, self._offset, self._order)  # type: ignore[no-any-return]
+
+    def __reduce__(self) -> Any:
+        return _restore, (self._element, self.shape, self._offset, self._order, self.to_numpy(keep_dims=True))
+
+
+class ScalarField(Field):
+    """A field of scalars."""
+
+
+class MatrixField(Field, _Matrices):
+    """A field of vectors or matrices."""
+
+    def get_scalar_field(self, *indices: int) -> ScalarField:
+        """One component of every element, as a field that shares this one's memory."""
+        row, column = (*indices, 0)[:2]
+        if not (0 <= row < self.n and 0 <= column < self.m):
+            raise IndexError(f"the elements have shape {self.element_shape}, and no component {indices}")
+        component = _Component(self, row * self.m + column)
+        component._whole, component._index = self, (..., *(row, column)[: self.ndim])
+        return component
+
+
+class _Component(ScalarField):
+    _whole: MatrixField
+    _index: tuple[Any, ...]
+
+    def to_numpy(self, dtype: Any = None, keep_dims: bool = False) -> Any:
+        return self._whole.to_numpy(dtype, keep_dims=True)[self._index].copy()
+
+    def from_numpy(self, arr: Any) -> None:
+        import numpy as np
+
+        if np.shape(arr) != self.shape:
+            raise ValueError(f"the shapes differ: the field's is {self.shape}, and the other's {np.shape(arr)}")
+        whole = self._whole.to_numpy(keep_dims=True)
+        whole[self._index] = arr
+        self._whole.from_numpy(whole)
+
+    def fill(self, val: Any) -> None:
+        import numpy as np
+
+        self.from_numpy(np.broadcast_to(val, self.shape))
+
+    def copy_from(self, other: Any) -> None:
+        self.from_numpy(other.to_numpy())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self._whole.__array__(dtype, copy)[self._index]
+
+
+class StructField(Field):
+    """A field of structs. Each member is a field of its own, and an attribute of this one."""
+
+    field_dict: dict[str, Field]
+
+    @property
+    def keys(self) -> list[str]:
+        """The names of the members."""
+        return list(self.field_dict)
+
+    def get_member_field(self, key: str) -> Field:
+        """The field of one member."""
+        return self.field_dict[key]
+
+    def _leaves(self) -> Iterator[Field]:
+        for member in self.field_dict.values():
+            yield from member._leaves()
+
+    def fill(self, val: Any) -> None:
+        """Sets every element to a struct, or every member to a number."""
+        for key, member in self.field_dict.items():
+            member.fill(val[key] if isinstance(val, _core.Struct | dict) else val)
+
+    def to_numpy(self, dtype: Any = None, keep_dims: bool = False) -> Any:
+        """A dict with a NumPy array for each member."""
+        return {key: member.to_numpy(dtype, keep_dims) for key, member in self.field_dict.items()}
+
+    def from_numpy(self, arr: Any) -> None:
+        """Copies from a dict with an array for each member, or from a structured array."""
+        for member, array in [(member, arr[key]) for key, member in self.field_dict.items()]:
+            member.from_numpy(array)
+
+    def to_torch(self, device: Any = None, keep_dims: bool = False) -> Any:
+        """A dict with a PyTorch tensor for each member."""
+        return {key: member.to_torch(device, keep_dims) for key, member in self.field_dict.items()}
+
+    def copy_from(self, other: Any) -> None:
+        """Copies from another struct field with the same members and shape."""
+        if not isinstance(other, StructField) or set(other.field_dict) != set(self.field_dict):
+            raise TypeError("a struct field can only be copied from one with the same members")
+        for key, member in self.field_dict.items():
+            member.copy_from(other.field_dict[key])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise TypeError("a struct field is not one array: use one of its members")
+
+    def __repr__(self) -> str:
+        return f"<ti.field {self.dtype}, {f'shape={self.shape}' if self._is_placed else 'not placed'}>"
+
+
+class Ndarray(_Array):
+    """An array that kernels take as an argument. It is contiguous, and one kernel serves all its shapes."""
+
+    @property
+    def element_type(self) -> Any:
+        """The scalar, vector or matrix type of the elements."""
+        return self._element
+
+    def _sibling(self) -> Self:
+        return ndarray(self._element, self.shape)  # type: ignore[no-any-return]
+
+    def __reduce__(self) -> Any:
+        return _restore_ndarray, (self._element, self.shape, self.to_numpy())
+
+
+class ScalarNdarray(Ndarray):
+    """An ndarray of scalars."""
+
+
+class VectorNdarray(Ndarray, _Matrices):
+    """An ndarray of vectors."""
+
+
+class MatrixNdarray(Ndarray, _Matrices):
+    """An ndarray of matrices."""
+
+
+def _unplaced(dtype: Any, name: str = "", with_grad: bool = False) -> Field:
+    made: Field
+    if isinstance(dtype, _core.StructType):
+        members = {
+            key: _unplaced(member, f"{name}.{key}" if name else "", with_grad) for key, member in dtype.members.items()
+        }
+        made = StructField(dtype, list(members.values()))
+        made.field_dict = members
+        vars(made).update({key: member for key, member in members.items() if not hasattr(StructField, key)})
+    else:
+        made = MatrixField(dtype) if isinstance(dtype, MatrixType) else ScalarField(dtype)
+        if with_grad:
+            made.grad = _unplaced(dtype)
+    made._cell = _current_cell()
+    if name:
+        vars(made).setdefault("name", name)
+    return made
+
+
+def _restore(element: Any, shape: Any, offset: Any, order: Any, values: Any = None) -> Any:
+    made = _unplaced(element)
+    _snode.attach(made, shape, offset, order)
+    if values is not None:
+        made.from_numpy(values)
+    return made
+
+
+def _restore_ndarray(element: Any, shape: Any, values: Any) -> Any:
+    made = ndarray(element, shape)
+    made.from_numpy(values)
+    return made
+
+
+def _axis_order(order: str, count: int) -> list[int]:
+    axes = [ord(letter) - ord("i") for letter in order]
+    if len(axes) != count:
+        raise TaichiCompilationError(f"The dimensionality of shape and order must be the same ({count} != {len(axes)})")
+    if len(set(axes)) != count:
+        raise TaichiCompilationError("The axes in order must be different")
+    if not all(0 <= axis < count for axis in axes):
+        raise TaichiCompilationError(f"Invalid axis in order {order!r}")
+    return axes
+
+
+def field(
+    dtype: Any,
+    shape: int | Sequence[int] | None = None,
+    order: str | None = None,
+    name: str = "",
+    offset: int | Sequence[int] | None = None,
+    needs_grad: bool = False,
+    needs_dual: bool = False,
+    layout: Any = None,
+) -> Any:
+    """A field of zeros, whose elements are of a scalar, vector, matrix or struct type.
+
+    `shape=()` holds one element, `x[None]`. Without a shape, place the field in a tree before it is used. `offset` is
+    the least index, and `order="ji"` makes `i` the axis that is fastest in memory.
+    """
+    made = _unplaced(dtype, name, needs_grad)
+    if shape is None:
+        for option, value in (("offset", offset), ("order", order)):
+            if value is not None:
+                raise TaichiSyntaxError(f"shape cannot be None when {option} is set")
+        return made
+    extents = _snode.extents(shape, "field")
+    _snode.attach(made, extents, offset, range(len(extents)) if order is None else _axis_order(order, len(extents)))
+    for leaf in made._leaves():
+        leaf._allocate()
+        if leaf.grad is not None:
+            _snode.attach(leaf.grad, extents, leaf._offset, leaf._order)
+    return made
+
+
+def ndarray(dtype: Any, shape: int | Sequence[int], needs_grad: bool = False) -> Any:
+    """An array of zeros, to be passed to parameters annotated with `ti.types.ndarray()`."""
+    if isinstance(dtype, StructType):
+        raise TaichiRuntimeError("an ndarray cannot hold structs: use a struct field")
+    extents = _snode.extents(shape, "ndarray")
+    kind = (VectorNdarray, MatrixNdarray)[dtype.ndim - 1] if isinstance(dtype, MatrixType) else ScalarNdarray
+    made = kind(dtype, ndarray=True)
+    made._cell = _current_cell()
+    made._place(extents, [0] * len(extents), range(len(extents)), True)
+    made._allocate()
+    if needs_grad:
+        made.grad = ndarray(dtype, shape)
+    return made
+
+
+def _matrix_field(n: int, m: int, dtype: Any, *args: Any, ndim: int = 2, **options: Any) -> Any:
+    """A field of `n` x `m` matrices. The other arguments are those of `ti.field`."""
+    return field(MatrixType(dtype, (n, m)[:ndim]), *args, **options)
+
+
+def _vector_field(n: int, dtype: Any, *args: Any, **options: Any) -> Any:
+    """A field of vectors with `n` components. The other arguments are those of `ti.field`."""
+    return field(MatrixType(dtype, (n,)), *args, **options)
+
+
+def _struct_field(members: dict[str, Any], methods: dict[str, Any] | None = None, *args: Any, **options: Any) -> Any:
+    """A field of structs with these members. The other arguments are those of `ti.field`."""
+    return field(StructType("struct", members, methods or {}), *args, **options)
+
+
+def _matrix_ndarray(n: int, m: int, dtype: Any, shape: Any, **options: Any) -> Any:
+    """An ndarray of `n` x `m` matrices."""
+    return ndarray(MatrixType(dtype, (n, m)), shape, **options)
+
+
+def _vector_ndarray(n: int, dtype: Any, shape: Any, **options: Any) -> Any:
+    """An ndarray of vectors with `n` components."""
+    return ndarray(MatrixType(dtype, (n,)), shape, **options)
+
+
+for _class, _makers in {
+    _core.Matrix: {"field": staticmethod(_matrix_field), "ndarray": staticmethod(_matrix_ndarray)},
+    _core.Vector: {"field": staticmethod(_vector_field), "ndarray": staticmethod(_vector_ndarray)},
+    _core.Struct: {"field": staticmethod(_struct_field)},
+    MatrixType: {"field": field, "ndarray": ndarray},
+}.items():
+    for _name, _maker in _makers.items():  # type: ignore[attr-defined]
+        setattr(_class, _name, _maker)

@@ -1,0 +1,177 @@
+"""Trees of nodes. A tree gives its fields their shape, axis order and lifetime; the engine lays out their memory.
+
+A field refers to its node, and a node to its parent. Nothing refers downwards, so a tree keeps no field alive.
+"""
+
+from __future__ import annotations
+
+from _weakref import ref
+
+from ._core import Vector
+from .exceptions import TaichiCompilationError, TaichiRuntimeError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+    from typing import Any, NoReturn
+
+    from ._fields import Field
+
+
+class Axis(int):
+    """One of a tree's axes: `ti.i` is the first."""
+
+
+def axes(*numbers: int) -> list[Axis]:
+    """The axes of these numbers, so that `ti.axes(0, 1)` is `ti.ij`."""
+    return [Axis(number) for number in numbers]
+
+
+def extents(shape: Any, kind: str) -> list[int]:
+    """A shape as a list of positive integers."""
+    items = list(shape) if hasattr(shape, "__len__") else [shape]
+    if not all(hasattr(item, "__index__") and 0 < item < 2**63 for item in items):
+        raise TaichiRuntimeError(f"{shape} is not a valid shape for {kind}: each extent must be a positive integer")
+    return [int(item) for item in items]
+
+
+def attach(field: Field, shape: Sequence[int], offset: Any, order: Iterable[int]) -> None:
+    """Gives a field its shape."""
+    least = [0] * len(shape) if offset is None else list(offset) if hasattr(offset, "__len__") else [offset]
+    if len(least) != len(shape):
+        raise TaichiCompilationError(
+            f"The dimensionality of shape and offset must be the same ({len(shape)} != {len(least)})"
+        )
+    for leaf in field._leaves():
+        leaf._place(list(shape), least, list(order), False)
+
+
+class SNode:
+    """A node of a tree. Start from `ti.root` or a `ti.FieldsBuilder`, as in `ti.root.dense(ti.ij, 64).place(x)`."""
+
+    def __init__(self, parent: SNode | None = None, sizes: dict[int, int] | None = None) -> None:
+        self._parent = parent
+        self._builder: FieldsBuilder | None = parent._builder if parent else None
+        # The extent along each axis, with the axes from the slowest in memory to the fastest.
+        self._extents: dict[int, int] = dict(parent._extents) if parent else {}
+        for axis, size in (sizes or {}).items():
+            self._extents[axis] = self._extents.pop(axis, 1) * size
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of cells along each axis, counted from the root."""
+        return tuple(self._extents[axis] for axis in sorted(self._extents))
+
+    @property
+    def _space(self) -> tuple[Any, ...]:
+        return True, False, *((0, extent, 1) for extent in self.shape)
+
+    def _require_open(self) -> None:
+        if self._builder and self._builder.finalized:
+            raise TaichiRuntimeError("FieldsBuilder finalized: no more nodes or fields can be added to it")
+
+    def dense(self, axes: Sequence[int], dimensions: int | Sequence[int]) -> SNode:
+        """Adds a level that divides each cell into this many along these axes."""
+        self._require_open()
+        sizes = extents(dimensions, "a node")
+        sizes = sizes * len(axes) if len(sizes) == 1 else sizes
+        if len(sizes) != len(axes) or len(set(axes)) != len(axes):
+            raise TaichiRuntimeError(f"a node needs one size for each of its {len(axes)} distinct axes, not {sizes}")
+        return SNode(self, dict(sorted(zip(axes, sizes, strict=True))))
+
+    def place(self, *fields: Any, offset: Any = None) -> SNode:
+        """Gives fields that have no shape yet one element in each of this node's cells."""
+        from ._fields import Field, _Component
+
+        self._require_open()
+        order = [sorted(self._extents).index(axis) for axis in self._extents]
+        for field in fields:
+            if isinstance(field, list | tuple):
+                self.place(*field, offset=offset)
+                continue
+            if not isinstance(field, Field):
+                raise TypeError(f"only fields can be placed, not {type(field).__name__}")
+            if field._is_placed and not isinstance(field, _Component):
+                raise TaichiRuntimeError("this field has been placed already")
+            attach(field, self.shape, offset, order)
+            for part in (field, *field._leaves()):
+                part._snode = SNode(self)
+            if self._builder:
+                self._builder._fields += [ref(getattr(leaf, "_whole", leaf)) for leaf in field._leaves()]
+        return self
+
+    def parent(self, n: int = 1) -> SNode | None:
+        """The node `n` levels up, or None above the root."""
+        return self if n <= 0 else self._parent and self._parent.parent(n - 1)
+
+    def pointer(self, *args: Any, **options: Any) -> NoReturn:
+        """Not supported."""
+        from ._unsupported import refuse
+
+        refuse("A pointer, bitmasked, dynamic or quantised node", "sparse fields")
+
+    bitmasked = dynamic = quant_array = pointer
+
+    def lazy_grad(self) -> NoReturn:
+        """Not supported."""
+        from ._unsupported import refuse
+
+        refuse("lazy_grad", "automatic differentiation")
+
+    lazy_dual = lazy_grad
+
+    def deactivate_all(self) -> None:
+        """Has no effect on a dense tree."""
+
+
+class FieldsBuilder(SNode):
+    """The root of a tree whose fields can be freed together, before their last references go."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._builder = self
+        self._fields: list[ref[Field]] = []
+        self.finalized = False
+
+    def finalize(self, raise_warning: bool = True) -> SNodeTree:
+        """Allocates the fields, and returns the tree."""
+        self._require_open()
+        self.finalized = True
+        for reference in self._fields:
+            if (field := reference()) is not None:
+                field._allocate()
+        return SNodeTree(self._fields)
+
+
+class SNodeTree:
+    """What `FieldsBuilder.finalize` returns."""
+
+    def __init__(self, fields: list[ref[Field]]) -> None:
+        self._fields = fields
+        self.destroyed = False
+
+    def destroy(self) -> None:
+        """Frees the tree's fields. Any later use of one raises."""
+        if self.destroyed:
+            raise TaichiRuntimeError("SNode tree has been destroyed")
+        self.destroyed = True
+        for reference in self._fields:
+            if (field := reference()) is not None:
+                field._free()
+
+
+root = SNode()
+
+
+def leaf_for(shape: Sequence[int], order: Sequence[int]) -> SNode:
+    """The leaf of a field that was made with a shape."""
+    return SNode(SNode(root, {axis: shape[axis] for axis in order}))
+
+
+def rescale_index(a: Any, b: Any, I: Any) -> Any:  # noqa: E741
+    """The index in field or node `b` of the place that has index `I` in `a`."""
+    scaled = [I[axis] for axis in range(len(I))]
+    for axis, (source, target) in enumerate(zip(a.shape, b.shape)):  # noqa: B905 (the shorter shape decides)
+        if axis < len(scaled):
+            scaled[axis] = I[axis] // (source // target) if source > target else I[axis] * (target // source)
+    return Vector(scaled)

@@ -1,0 +1,43 @@
+"""Names of Taichi's that fieldnote does not implement. Using one raises an error that says so."""
+
+from typing import Any, NoReturn
+
+from .exceptions import UnsupportedError
+
+_FEATURES = {
+    "ahead-of-time compilation": "aot",
+    "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
+    "automatic differentiation": "ad stop_grad",
+    "sparse fields": "activate deactivate deactivate_all_snodes is_active append length sparse",
+    "sparse matrices and solvers": "linalg sparse_matrix_builder types.sparse_matrix_builder",
+    "parallel algorithms": "algorithms",
+    "quantised types": "BitpackedFields types.quant",
+    "textures": "Texture Format types.texture types.rw_texture",
+    "compute graphs": "graph",
+    "thread-level GPU operations": "simt global_thread_idx",
+}
+
+
+def refuse(name: str, feature: str) -> NoReturn:
+    raise UnsupportedError(f"{name} is not supported: fieldnote has no {feature}. See docs/compatibility.md.")
+
+
+class _Missing:
+    def __init__(self, name: str, feature: str) -> None:
+        self._name, self._feature = name, feature
+
+    def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
+        refuse(self._name, self._feature)
+
+    def __getattr__(self, name: str) -> "_Missing":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _Missing(f"{self._name}.{name}", self._feature)
+
+
+def lookup(module: str, name: str) -> Any:
+    """A stand-in that raises when it is called, if `name` is one of Taichi's."""
+    for feature, names in _FEATURES.items():
+        if name in names.split():
+            return _Missing(f"ti.{name}", feature)
+    raise AttributeError(f"module {module!r} has no attribute {name.rpartition('.')[2]!r}")

@@ -1,0 +1,136 @@
+"""The types that annotate parameters and describe the elements of fields."""
+
+from __future__ import annotations
+
+from .. import _core
+from .._core import DataType, MatrixType, f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+float16, float32, float64 = f16, f32, f64
+int8, int16, int32, int64 = i8, i16, i32, i64
+uint1, uint8, uint16, uint32, uint64 = u1, u8, u16, u32, u64
+
+__all__ = [
+    "DataType", "MatrixType", "StructType", "argpack", "f16", "f32", "f64", "float16", "float32", "float64", "i8",
+    "i16", "i32", "i64", "int8", "int16", "int32", "int64", "is_integral", "is_real", "is_signed", "is_tensor",
+    "matrix", "ndarray", "ref", "struct", "template", "u1", "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16",
+    "uint32", "uint64", "vector",
+]  # fmt: skip
+
+
+class StructType(_core.StructType):
+    """A struct type. Calling it builds a value, in which members that are left out are zero."""
+
+    def field(self, **options: Any) -> Any:
+        """A field of such structs. The options are those of `ti.field`."""
+        from .._fields import field
+
+        return field(self, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.methods:
+            raise AttributeError(f"{self.__name__} has no attribute {name!r}")
+        method = self.methods[name]
+        return method.__func__ if isinstance(method, staticmethod) else method
+
+    def __deepcopy__(self, memo: Any) -> StructType:
+        return self
+
+    def __reduce__(self) -> Any:
+        return vars(self).get("__qualname__") or (StructType, (self.__name__, self.members, self.methods))
+
+
+class template:
+    """Annotates a parameter that takes a field or any other Python value, and is compiled into the kernel.
+
+    In a `ti.func` it also passes a variable by reference.
+    """
+
+    _passing = "template"
+
+    def __init__(self, tensor: Any = None, dim: Any = None) -> None:
+        pass
+
+
+class ref:
+    """Annotates a parameter of a `ti.real_func` that is passed by reference."""
+
+    _passing = "reference"
+
+    def __init__(self, tp: Any) -> None:
+        self.tp = tp
+
+
+def vector(n: int | None = None, dtype: Any = None) -> Any:
+    """The type of vectors with `n` components."""
+    return matrix(n, 1, dtype) if n is None else MatrixType(float if dtype is None else dtype, (n,))
+
+
+def matrix(n: int | None = None, m: int | None = None, dtype: Any = None) -> Any:
+    """The type of matrices with `n` rows and `m` columns."""
+    if n is None or m is None:
+        raise TypeError("a vector or matrix type needs its size")
+    return MatrixType(float if dtype is None else dtype, (n, m))
+
+
+def struct(**members: Any) -> Any:
+    """The type of structs with these members, as in `ti.types.struct(mass=ti.f32, pos=ti.math.vec3)`."""
+    return StructType("struct", members, {})
+
+
+def argpack(**members: Any) -> Any:
+    """A group of arguments that a kernel takes as one. It is a struct type."""
+    return StructType("argpack", members, {})
+
+
+def ndarray(
+    dtype: Any = None,
+    ndim: int | None = None,
+    element_dim: int | None = None,
+    element_shape: tuple[int, ...] | None = None,
+    needs_grad: bool | None = None,
+    boundary: str = "unsafe",
+) -> Any:
+    """Annotates a parameter that takes a `ti.ndarray`, or an array of NumPy, PyTorch or another library.
+
+    With a vector or matrix `dtype`, the last axes of a NumPy array are the components. With `boundary="clamp"`, an
+    index out of range moves to the nearest element.
+    """
+    if element_dim or element_shape:
+        raise ValueError("element_dim and element_shape are gone: give a vector or matrix type as the dtype")
+    if boundary not in ("unsafe", "clamp"):
+        raise ValueError(f"boundary must be 'unsafe' or 'clamp', not {boundary!r}")
+    return _core.ArrayType(dtype, ndim, boundary == "clamp")
+
+
+def _kind(dtype: Any) -> str:
+    return str(dtype)[0] if isinstance(dtype, DataType) else ""
+
+
+def is_integral(dtype: Any) -> bool:
+    """Whether this is an integer type."""
+    return _kind(dtype) in ("i", "u")
+
+
+def is_signed(dtype: Any) -> bool:
+    """Whether this is a signed integer type."""
+    return _kind(dtype) == "i"
+
+
+def is_real(dtype: Any) -> bool:
+    """Whether this is a floating-point type."""
+    return _kind(dtype) == "f"
+
+
+def is_tensor(dtype: Any) -> bool:
+    """Whether this is a vector or matrix type."""
+    return isinstance(dtype, MatrixType)
+
+
+def __getattr__(name: str) -> Any:
+    from .._unsupported import lookup
+
+    return lookup(__name__, f"types.{name}")

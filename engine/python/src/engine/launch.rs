@@ -1,0 +1,167 @@
+//! One specialisation of a kernel, and its launch.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use fieldnote_frontend::fail;
+use fieldnote_frontend::guards::{Guards, Storages};
+use fieldnote_frontend::lower::{ArraySignature, Binding};
+use fieldnote_frontend::session::{Engine, raise};
+use fieldnote_ir::Const;
+use fieldnote_runtime::{Allocation, Executable, Reports};
+use pyo3::prelude::*;
+use smallvec::SmallVec;
+
+use super::reports::{self, Origin};
+use super::signature::{Arguments, ArrayArgument};
+
+pub struct Specialisation {
+    pub guards: Guards,
+    pub signatures: Vec<ArraySignature>,
+    pub bindings: Vec<Binding>,
+    /// Which bindings overlapped when this was lowered. See [`Memories::groups`].
+    pub groups: Groups,
+    pub executable: Executable,
+    pub origin: Arc<Origin>,
+    /// The kernel's count of launches when this was last used.
+    pub used: AtomicU64,
+    /// The specialisation that was launched after this one last time, as a guess for next time.
+    pub successor: AtomicUsize,
+}
+
+pub type Groups = SmallVec<[u32; 16]>;
+
+/// The memory of each binding, kept alive for one launch.
+#[derive(Default)]
+pub struct Memories {
+    held: SmallVec<[Arc<Allocation>; 8]>,
+    addresses: SmallVec<[u64; 16]>,
+    ranges: SmallVec<[Range<u64>; 16]>,
+}
+
+impl Memories {
+    #[inline]
+    pub fn gather(
+        &mut self,
+        py: Python,
+        bindings: &[Binding],
+        storages: &Storages,
+        arguments: &Arguments,
+    ) -> PyResult<()> {
+        self.held.clear();
+        self.addresses.clear();
+        self.ranges.clear();
+        for binding in bindings {
+            let memory = match *binding {
+                Binding::Field(position) => storages[position].memory(py)?,
+                Binding::Argument(number) => match &arguments.arrays[number] {
+                    ArrayArgument::Device(memory, _) => memory.clone(),
+                    ArrayArgument::Host(array) => {
+                        let range = array.view.range();
+                        self.addresses.push(array.view.pointer as u64);
+                        self.ranges.push(range.start as u64..range.end as u64);
+                        continue;
+                    }
+                },
+            };
+            let address = memory.address();
+            self.addresses.push(address);
+            self.ranges.push(address..address + memory.bytes());
+            self.held.push(memory);
+        }
+        Ok(())
+    }
+
+    /// For each binding, the first of those whose memory overlaps its own, directly or through others.
+    #[inline]
+    pub fn groups(&self) -> Groups {
+        let mut groups: Groups = (0..self.ranges.len() as u32).collect();
+        let mut sorted = groups.clone();
+        let range = |binding: u32| &self.ranges[binding as usize];
+        sorted.sort_unstable_by_key(|&binding| range(binding).start);
+        let mut end = 0;
+        let overlaps = |&before: &u32, &binding: &u32| {
+            end = range(before).end.max(end);
+            range(binding).start < end
+        };
+        for run in sorted.chunk_by(overlaps).filter(|run| run.len() > 1) {
+            let first = *run.iter().min().expect("a run is not empty");
+            run.iter().for_each(|&binding| groups[binding as usize] = first);
+        }
+        groups
+    }
+}
+
+impl Specialisation {
+    /// The bindings that are other libraries' arrays.
+    fn host_arrays<'a>(
+        &'a self,
+        arguments: &'a Arguments,
+    ) -> impl Iterator<Item = (usize, &'a super::buffer::HostArray)> {
+        self.bindings.iter().enumerate().filter_map(|(position, binding)| match binding {
+            Binding::Argument(number) if let ArrayArgument::Host(array) = &arguments.arrays[*number] => {
+                Some((position, array))
+            }
+            _ => None,
+        })
+    }
+
+    /// Runs the kernel. `memories` must have been gathered for this specialisation, with its `groups`.
+    #[inline]
+    pub fn launch(
+        &self,
+        py: Python,
+        engine: &Engine,
+        arguments: &Arguments,
+        memories: &mut Memories,
+    ) -> PyResult<SmallVec<[Const; 4]>> {
+        let (session, executable, params) = (&engine.session, &self.executable, &arguments.params[..]);
+        if let Some((position, _)) =
+            self.host_arrays(arguments).find(|(at, array)| executable.writes[*at] && !array.is_writable())
+        {
+            fail!(PyValueError, "the kernel writes to `{}`, which is read-only", self.origin.names[position]);
+        }
+        // A GPU gets one copy of each group of overlapping host arrays.
+        let mut copies = Vec::new();
+        if !session.device().info().is_host {
+            let mut arrays: Vec<_> = self.host_arrays(arguments).collect();
+            arrays.sort_by_key(|(position, _)| self.groups[*position]);
+            for group in arrays.chunk_by(|(a, _), (b, _)| self.groups[*a] == self.groups[*b]) {
+                let range = group
+                    .iter()
+                    .map(|(_, array)| array.view.range())
+                    .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+                // SAFETY: the arrays overlap, so the range is all theirs, and `arguments` keeps their buffers.
+                let shared = unsafe { session.share(range.expect("a group is not empty")) }.map_err(raise)?;
+                group
+                    .iter()
+                    .for_each(|(position, array)| memories.addresses[*position] = shared.address(array.view.pointer));
+                copies.push((shared, group.iter().any(|(position, _)| executable.writes[*position])));
+            }
+        }
+        let (addresses, mut reports) = (&memories.addresses[..], Reports::default());
+        let mut run = || {
+            // SAFETY: the guards, signatures and groups matched, so the memory is laid out as the program says, and
+            // `memories`, `arguments` and `copies` keep it alive.
+            let results = unsafe { executable.launch(session, addresses, params, &mut reports) }?;
+            if !copies.is_empty() || engine.profile {
+                session.sync(&mut reports)?;
+            }
+            // SAFETY: an array that is written to was found to be writable.
+            copies.iter().filter(|(_, written)| *written).try_for_each(|(shared, _)| unsafe { shared.write_back() })?;
+            Ok(results)
+        };
+        let results = if executable.is_quick(session, params) { run() } else { py.detach(run) };
+        if !reports.is_empty() {
+            let shape = |(origin, position): (&Origin, usize)| match self.bindings.get(position) {
+                Some(Binding::Argument(number)) if std::ptr::eq(origin, &*self.origin) => {
+                    Some(arguments.arrays[*number].layout().shape.clone())
+                }
+                _ => None,
+            };
+            reports::deliver(py, reports, &shape)?;
+        }
+        results.map_err(raise)
+    }
+}

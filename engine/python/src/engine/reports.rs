@@ -1,0 +1,88 @@
+//! Hands a kernel's prints to `sys.stdout`, and raises its fault with the user's lines in the traceback.
+
+use fieldnote_frontend::error::*;
+use fieldnote_frontend::sites::{Note, Sites};
+use fieldnote_frontend::storage::out_of_bounds;
+use fieldnote_ir::{Cause, MAX_CALL_DEPTH};
+use fieldnote_runtime::{Event, Reports};
+use pyo3::exceptions::{PyKeyboardInterrupt, PyRecursionError};
+use pyo3::prelude::*;
+
+/// What the runtime hands back with each print and fault.
+pub struct Origin {
+    pub sites: Sites,
+    /// Of each binding.
+    pub names: Vec<String>,
+}
+
+/// The shape that an array argument had, if its launch is still the present one.
+pub type Shapes<'a> = &'a dyn Fn((&Origin, usize)) -> Option<Vec<u64>>;
+
+fn origin(event: &Event) -> &Origin {
+    event.origin.downcast_ref().expect("kernels are compiled with this origin")
+}
+
+pub fn deliver(py: Python, reports: Reports, shapes: Shapes) -> PyResult<()> {
+    let lines = reports.prints.iter().map(|print| origin(print).sites.message(py, print.site, &print.values));
+    let mut text = lines.collect::<PyResult<String>>()?;
+    if reports.dropped_prints > 0 {
+        text += &format!("[{} more prints were dropped]\n", reports.dropped_prints);
+    }
+    if !text.is_empty() {
+        let end = pyo3::types::IntoPyDict::into_py_dict([("end", "")], py)?;
+        py.import("builtins")?.call_method("print", (text,), Some(&end))?;
+    }
+    reports.fault.map_or(Ok(()), |(cause, event)| Err(fault(py, cause, &event, shapes)?))
+}
+
+fn bounds_message(event: &Event, shapes: Shapes) -> String {
+    let (origin, mut indices) = (origin(event), Vec::from_iter(event.values.iter().map(|index| index.as_int())));
+    let Note::Access(subject) = &origin.sites.sites[event.site].note else {
+        return format!("index {} is out of range", tuple_text(indices));
+    };
+    let component = indices.split_off(subject.shape.len().min(indices.len()));
+    let name = subject.binding.map_or("a vector or matrix".into(), |binding| format!("`{}`", origin.names[binding]));
+    if component.iter().zip(&subject.element_shape).any(|(&index, &extent)| !(0..extent as i128).contains(&index)) {
+        return format!("component {} of {name}", out_of_bounds(&component, &subject.element_shape, &[]));
+    }
+    indices.iter_mut().zip(&subject.offset).for_each(|(index, &least)| *index += i128::from(least));
+    let launched = subject.binding.and_then(|binding| shapes((origin, binding))).unwrap_or_default();
+    let extent = |(axis, known): (usize, &Option<u64>)| {
+        known.or(launched.get(axis).copied()).map_or("?".into(), |it| it.to_string())
+    };
+    let shape: Vec<String> = subject.shape.iter().enumerate().map(extent).collect();
+    format!("{} of {name}", out_of_bounds(&indices, &shape, &subject.offset))
+}
+
+fn fault(py: Python, cause: Cause, event: &Event, shapes: Shapes) -> PyResult<PyErr> {
+    let sites = &origin(event).sites;
+    let stack = sites.stack(event.site);
+    let place = match stack.last() {
+        Some(location) => format!(", at `{}` in {}, line {}", location.excerpt(), location.label(py)?, location.line()),
+        None => String::new(),
+    };
+    let error = match cause {
+        Cause::Bounds => OutOfBoundsError::new_err(format!(
+            "Out of bound access: {}{place}. With ti.init(check_out_of_bound=False), such reads give zero and such \
+             writes are dropped.",
+            bounds_message(event, shapes)
+        )),
+        Cause::DivisionByZero => DivisionByZeroError::new_err(format!("integer division or modulo by zero{place}")),
+        Cause::NegativeExponent => {
+            TaichiRuntimeError::new_err(format!("an integer was raised to a negative power{place}"))
+        }
+        Cause::Assertion => TaichiAssertionError::new_err(sites.message(py, event.site, &event.values)?),
+        Cause::Recursion => {
+            PyRecursionError::new_err(format!("calls are nested more than {MAX_CALL_DEPTH} deep{place}"))
+        }
+        Cause::LoopCutShort => {
+            TaichiRuntimeError::new_err(format!("the driver ended a loop before it was done{place}"))
+        }
+        // Python's own handler has the signal too, and decides what it raises.
+        Cause::Interrupted => py.check_signals().err().unwrap_or_else(|| PyKeyboardInterrupt::new_err(())),
+    };
+    let frames: Vec<_> =
+        stack.iter().map(|location| (&location.source.file, &location.source.name, location.line())).collect();
+    py.import("fieldnote._source")?.call_method1("add_frames", (error.value(py), frames))?;
+    Ok(PyErr::from_value(error.into_value(py).into_bound(py).into_any()))
+}

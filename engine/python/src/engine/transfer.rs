@@ -1,0 +1,117 @@
+//! Moves whole fields: to and from arrays, between each other, and into views.
+
+use std::sync::Arc;
+
+use fieldnote_frontend::error::{contain_panics, tuple_text};
+use fieldnote_frontend::fail;
+use fieldnote_frontend::math::{Math, Shape};
+use fieldnote_frontend::objects::{DataType, FieldBase};
+use fieldnote_frontend::session::{self, raise};
+use fieldnote_frontend::value::Val;
+use fieldnote_runtime::{Allocation, Session, Tensor};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+use super::buffer::HostArray;
+
+/// Runs a transfer on a field's tensor, after the launches before it.
+fn with_tensor(
+    field: &Bound<FieldBase>,
+    transfer: impl FnOnce(&Session, &Tensor) -> fieldnote_runtime::Result<()>,
+) -> PyResult<()> {
+    let py = field.py();
+    if session::in_kernel() {
+        fail!(KernelScopeError, "a whole field cannot be copied from inside a kernel");
+    }
+    let (tensor, engine) = (field.get().storage()?.tensor(py)?, session::current(py)?);
+    super::sync(py)?;
+    contain_panics(|| transfer(&engine.session, tensor).map_err(raise))
+}
+
+fn require_shape(field: &Bound<FieldBase>, shape: &[u64]) -> PyResult<()> {
+    let own = &field.get().storage()?.placement()?.layout.shape;
+    if own != shape {
+        fail!(
+            PyValueError,
+            "the shapes differ: the field's is {}, and the other's {}",
+            tuple_text(own),
+            tuple_text(shape)
+        );
+    }
+    Ok(())
+}
+
+fn matching_array(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<HostArray> {
+    let Some(array) = HostArray::borrow(array)? else {
+        fail!(PyTypeError, "expected an array, got {}", array.get_type())
+    };
+    require_shape(field, &array.view.layout.shape)?;
+    Ok(array)
+}
+
+#[pyfunction]
+fn upload(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<()> {
+    let array = matching_array(field, array)?;
+    // SAFETY: the buffer keeps the view valid, and it was found to be aligned.
+    with_tensor(field, |session, tensor| unsafe { session.upload(tensor, &array.view) })
+}
+
+/// Fills an array that was just made for the purpose.
+#[pyfunction]
+fn download(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<()> {
+    let array = matching_array(field, array)?;
+    if !array.is_writable() {
+        fail!(PyValueError, "the array is read-only");
+    }
+    // SAFETY: as for `upload`, and it is writable.
+    with_tensor(field, |session, tensor| unsafe { session.download(&array.view, tensor) })
+}
+
+#[pyfunction]
+fn copy(field: &Bound<FieldBase>, source: &Bound<FieldBase>) -> PyResult<()> {
+    let source = source.get().storage()?.tensor(field.py())?;
+    require_shape(field, &source.layout().shape)?;
+    with_tensor(field, |session, tensor| session.copy(tensor, source))
+}
+
+#[pyfunction]
+fn fill(field: &Bound<FieldBase>, value: &Bound<PyAny>) -> PyResult<()> {
+    let (storage, value) = (field.get().storage()?, Val::from_python(value)?);
+    let shape = if let Val::Num(_) = value { Shape::Scalar } else { storage.element };
+    let values: Vec<_> =
+        Math::python().fit(&value, storage.ty, shape)?.items.iter().map(|it| it.to_const(storage.ty)).collect();
+    with_tensor(field, |session, tensor| session.fill(tensor, &values))
+}
+
+/// A field's memory as NumPy can wrap it. It keeps that memory alive, but not the field.
+#[pyclass(frozen, module = "fieldnote._core")]
+struct HostMemory {
+    _memory: Arc<Allocation>,
+    #[pyo3(get, name = "__array_interface__")]
+    interface: Py<PyDict>,
+}
+
+/// Gives `None` if the field is on a device whose memory this process cannot use.
+#[pyfunction]
+fn host_memory(field: &Bound<FieldBase>) -> PyResult<Option<HostMemory>> {
+    let (py, storage) = (field.py(), field.get().storage()?);
+    let (memory, layout) = (storage.memory(py)?, &storage.placement()?.layout);
+    let Some(pointer) = memory.host_pointer().filter(|_| memory.arch() == fieldnote_runtime::Arch::Cpu) else {
+        return Ok(None);
+    };
+    let (interface, size) = (PyDict::new(py), layout.ty.bytes());
+    interface.set_item("version", 3)?;
+    interface.set_item("typestr", format!("<{}{size}", &DataType::numpy_name(layout.ty)[..1]))?;
+    interface.set_item("data", (pointer.as_ptr() as usize, false))?;
+    interface.set_item("shape", PyTuple::new(py, &layout.shape)?)?;
+    interface.set_item("strides", PyTuple::new(py, layout.strides.iter().map(|stride| stride * size as i64))?)?;
+    Ok(Some(HostMemory { _memory: memory, interface: interface.unbind() }))
+}
+
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(upload, module)?)?;
+    module.add_function(wrap_pyfunction!(download, module)?)?;
+    module.add_function(wrap_pyfunction!(copy, module)?)?;
+    module.add_function(wrap_pyfunction!(fill, module)?)?;
+    module.add_function(wrap_pyfunction!(host_memory, module)?)
+}
