@@ -87,8 +87,6 @@ class Kernel:
         # tqdm takes this module's presence as the sign of a notebook.
         sys.modules["ipykernel.zmqshell"] = shell
         alias.install()
-        # A build without the engine has no fields, and nothing to wait for.
-        vars(fieldnote).setdefault("sync", int)
 
     def run_startup_files(self) -> None:
         self._app.init_path()
