@@ -31,7 +31,7 @@ pub(crate) fn reduce(task: Program) -> Program {
     })
 }
 
-fn demote(b: &mut Builder, inst: &Inst) -> Option<Values> {
+pub(crate) fn demote(b: &mut Builder, inst: &Inst) -> Option<Values> {
     let Op::Atomic(op, place, value) = &inst.op else { return None };
     let old = b.load(place.clone());
     let new = b.binary(*op, old, *value);

@@ -17,6 +17,18 @@ pub(crate) fn remove(mut program: Program) -> Program {
     program
 }
 
+/// Tells which values a block needs for its yields and its effects, those on variables from outside it included.
+pub(crate) fn live_values(program: &Program, block: &Block) -> impl Fn(Value) -> bool + use<> {
+    let mut graph = Graph { program, edges: Vec::new(), next_node: program.values.len() + program.arrays.len() + 1 };
+    graph.block(block, ROOT);
+    block.yields.iter().for_each(|&value| graph.needs(ROOT, value));
+    for array in crate::usage::outer_locals_written(program, block) {
+        graph.edges.push((ROOT, graph.array_node(array)));
+    }
+    let live = graph.reachable();
+    move |value| live[value_node(value)]
+}
+
 /// The node that needs whatever the outside world can see.
 const ROOT: usize = 0;
 

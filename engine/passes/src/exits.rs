@@ -39,7 +39,7 @@ fn is_parallel(op: &Op) -> bool {
     matches!(op, Op::Parallel(_))
 }
 
-fn serialise(b: &mut Builder, inst: &mut Inst) -> Option<Values> {
+pub(crate) fn serialise(b: &mut Builder, inst: &mut Inst) -> Option<Values> {
     let Op::Parallel(parallel) = &mut inst.op else { return None };
     b.site = inst.site;
     let nest = parallel.ranges.iter().rev().fold(std::mem::take(&mut parallel.body), |body, &range| {

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod atomics;
+pub mod autodiff;
 mod checks;
 mod cost;
 mod dead_code;

@@ -15,6 +15,8 @@ pub(crate) enum Indices {
     Constant,
     /// Also run-time ones, if the array is small.
     Any,
+    /// Also run-time ones, if the array has this many elements at most.
+    UpTo(u64),
 }
 
 pub(crate) fn promote(program: Program, indices: Indices) -> Program {
@@ -36,14 +38,18 @@ pub(crate) fn constant_offset(program: &Program, place: &Place) -> Option<usize>
 }
 
 fn kept_in_memory(program: &Program, body: &Block, indices: Indices) -> EntitySet<ArrayId> {
+    let most = match indices {
+        Indices::Constant => 0,
+        Indices::Any => MAX_SELECTED,
+        Indices::UpTo(most) => most,
+    };
     let mut kept = EntitySet::new();
     kept.extend(program.globals());
     body.walk(&mut |inst| {
         if let Op::Parallel(parallel) = &inst.op {
             kept.extend(outer_locals_written(program, &parallel.body));
         } else if let Some(place) = inst.op.place().filter(|place| !kept.contains(place.array)) {
-            let small = indices == Indices::Any
-                && program.element_count(place.array).is_some_and(|count| (1..=MAX_SELECTED).contains(&count));
+            let small = program.element_count(place.array).is_some_and(|count| (1..=most).contains(&count));
             if !small && constant_offset(program, place).is_none() {
                 kept.insert(place.array);
             }
