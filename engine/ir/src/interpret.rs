@@ -33,6 +33,19 @@ pub fn run(program: &Program, params: &[Const], host: &mut dyn Host) -> Result<V
     }
 }
 
+/// Runs one group of a GPU's threads, each with parameters of its own, from barrier to barrier.
+pub fn run_group(program: &Program, threads: &[Vec<Const>], host: &mut dyn Host) -> Result<(), Fault> {
+    let mut frames: Vec<Frame> = threads.iter().map(|params| Frame::new(program, params, 0)).collect();
+    for phase in program.body.insts.split(|inst| inst.op == Op::Thread(ThreadOp::Barrier)) {
+        for frame in &mut frames {
+            if let Err(Exit::Fault(fault)) = frame.sequence(phase, host) {
+                return Err(fault);
+            }
+        }
+    }
+    Ok(())
+}
+
 enum Exit {
     Leave(Label),
     Fault(Fault),
@@ -72,7 +85,12 @@ impl<'a> Frame<'a> {
     }
 
     fn block(&mut self, block: &Block, host: &mut dyn Host) -> Result<Vec<Const>, Exit> {
-        for inst in &block.insts {
+        self.sequence(&block.insts, host)?;
+        Ok(self.get_all(&block.yields))
+    }
+
+    fn sequence(&mut self, insts: &[Inst], host: &mut dyn Host) -> Result<(), Exit> {
+        for inst in insts {
             if let Op::Pure(expr) = inst.op {
                 self.values[inst.results[0]] = eval::expr(expr, |value| Some(self.get(value)));
             } else {
@@ -80,7 +98,7 @@ impl<'a> Frame<'a> {
                 self.set_all(&inst.results, &results);
             }
         }
-        Ok(self.get_all(&block.yields))
+        Ok(())
     }
 
     fn effect(&mut self, inst: &Inst, host: &mut dyn Host) -> Result<Vec<Const>, Exit> {
@@ -91,7 +109,19 @@ impl<'a> Frame<'a> {
                 let count = self.program.element_count(*array).expect("a variable has a fixed size");
                 self.locals[*array] = vec![Const::zero(self.program.arrays[*array].ty); count as usize];
             }
-            Op::Load(place) => return Ok(vec![self.load(place.array, self.offset(place, inst.site)?, host)]),
+            Op::Thread(ThreadOp::Barrier) => panic!("a barrier stands at the top level of a group's code"),
+            Op::Thread(ThreadOp::Fence) => {}
+            Op::Thread(ThreadOp::CompareExchange(place, expected, new)) => {
+                let offset = self.offset(place, inst.site)?;
+                let old = self.load(place.array, offset, host);
+                if old == self.get(*expected) {
+                    self.store(place.array, offset, self.get(*new), host);
+                }
+                return Ok(vec![old]);
+            }
+            Op::Load(place) | Op::Thread(ThreadOp::Poll(place)) => {
+                return Ok(vec![self.load(place.array, self.offset(place, inst.site)?, host)]);
+            }
             Op::Store(place, value) => self.store(place.array, self.offset(place, inst.site)?, self.get(*value), host),
             Op::Atomic(op, place, value) => {
                 let offset = self.offset(place, inst.site)?;

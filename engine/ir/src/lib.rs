@@ -15,7 +15,7 @@ mod verify;
 
 pub use builder::Builder;
 pub use cranelift_entity::{EntityRef, EntitySet, PrimaryMap, SecondaryMap};
-pub use op::{BinOp, Block, Cause, CmpOp, Expr, Inst, Lanes, Loop, Op, Parallel, Place, Range, UnOp, Values};
+pub use op::{BinOp, Block, Cause, CmpOp, Expr, Inst, Lanes, Loop, Op, Parallel, Place, Range, ThreadOp, UnOp, Values};
 pub use program::{
     Array, ArrayId, Axis, FuncId, Function, Label, Leaf, Param, ParamId, Program, Site, Storage, Value, ValueInfo,
 };

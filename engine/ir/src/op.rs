@@ -179,6 +179,19 @@ pub struct Lanes {
     pub polls: bool,
 }
 
+/// How the threads of a GPU work together. Only the GPU lowering makes these, and no access moves across one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ThreadOp {
+    /// Waits for every thread of the group. It stands at the top level of the body.
+    Barrier,
+    /// Makes this thread's earlier accesses visible to all threads before its later ones.
+    Fence,
+    /// A load that sees what other threads, or the host, have written meanwhile.
+    Poll(Place),
+    /// Stores the second integer if the element equals the first, in one step, and gives what the element held.
+    CompareExchange(Place, Value, Value),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     Pure(Expr),
@@ -214,6 +227,7 @@ pub enum Op {
     /// block whose yields are used.
     Leave(Label),
     Call(FuncId, Values),
+    Thread(ThreadOp),
 }
 
 /// Writes the shared and the mutable form of an accessor from one match.
@@ -225,7 +239,10 @@ macro_rules! accessors {
                 Op::Pure(Expr::Unary(_, a) | Expr::Cast(_, a) | Expr::Bitcast(_, a)) => visit(a),
                 Op::Pure(Expr::Binary(_, a, b) | Expr::Compare(_, a, b)) => [a, b].into_iter().for_each(visit),
                 Op::Pure(Expr::Select(a, b, c) | Expr::Fma(a, b, c)) => [a, b, c].into_iter().for_each(visit),
-                Op::Load(place) => place.indices.$iter().for_each(visit),
+                Op::Load(place) | Op::Thread(ThreadOp::Poll(place)) => place.indices.$iter().for_each(visit),
+                Op::Thread(ThreadOp::CompareExchange(place, expected, new)) => {
+                    place.indices.$iter().chain([expected, new]).for_each(visit)
+                }
                 Op::Store(place, value) | Op::Atomic(_, place, value) => {
                     place.indices.$iter().chain([value]).for_each(visit)
                 }
@@ -237,7 +254,7 @@ macro_rules! accessors {
                     bounds.chain(l.inits.$iter()).for_each(visit)
                 }
                 Op::Parallel(p) => p.ranges.$iter().flat_map(|r| [&$($mut)? r.begin, &$($mut)? r.end]).for_each(visit),
-                Op::Declare(_) | Op::Random(_) | Op::Scope(..) | Op::Leave(_) => {}
+                Op::Declare(_) | Op::Random(_) | Op::Scope(..) | Op::Leave(_) | Op::Thread(_) => {}
             }
         }
 
@@ -263,6 +280,7 @@ macro_rules! accessors {
         pub fn $place(&$($mut)? self) -> Option<&$($mut)? Place> {
             match self {
                 Op::Load(place) | Op::Store(place, _) | Op::Atomic(_, place, _) => Some(place),
+                Op::Thread(ThreadOp::Poll(place) | ThreadOp::CompareExchange(place, ..)) => Some(place),
                 _ => None,
             }
         }

@@ -126,6 +126,11 @@ impl Printer<'_> {
             Op::Scope(label, _) => format!("scope {label}"),
             Op::Leave(label) => format!("leave {label}"),
             Op::Call(function, args) => format!("call {function}({})", self.values(args)),
+            Op::Thread(ThreadOp::Poll(place)) => format!("poll {}", self.place(place)),
+            Op::Thread(ThreadOp::CompareExchange(place, expected, new)) => {
+                format!("compare_exchange {}, {}", self.place(place), self.values(&[*expected, *new]))
+            }
+            Op::Thread(op) => lowercase(op),
         }
     }
 

@@ -116,7 +116,10 @@ impl Verifier<'_> {
         let counts = |r: &Range| ty(&r.index).is_int() && ty(&r.begin) == ty(&r.index) && ty(&r.end) == ty(&r.index);
         match op {
             Op::Pure(expr) => self.expr_type(*expr).map(|ty| vec![ty]),
-            Op::Load(place) => Some(vec![element(place)]),
+            Op::Load(place) | Op::Thread(ThreadOp::Poll(place)) => Some(vec![element(place)]),
+            Op::Thread(ThreadOp::CompareExchange(place, expected, new)) => {
+                (ty(new).is_int() && [ty(expected), ty(new)] == [element(place); 2]).then(|| vec![ty(new)])
+            }
             Op::Store(place, value) => (element(place) == ty(value)).then(Vec::new),
             Op::Atomic(op, place, value) => {
                 let fits = op.is_reduction() && element(place) == ty(value) && takes(*op, ty(value));
@@ -124,7 +127,7 @@ impl Verifier<'_> {
             }
             Op::Random(ty) => Some(vec![*ty]),
             Op::Check { cond, .. } | Op::Assume(cond) => (ty(cond) == Ty::U1).then(Vec::new),
-            Op::Declare(_) | Op::Print(_) | Op::Leave(_) => Some(Vec::new()),
+            Op::Declare(_) | Op::Print(_) | Op::Leave(_) | Op::Thread(_) => Some(Vec::new()),
             Op::Scope(_, body) => body.yields.is_empty().then(Vec::new),
             Op::If { cond, arms } => {
                 let types = self.types(&arms[0].yields);

@@ -112,7 +112,7 @@ impl Graph<'_> {
 }
 
 fn is_observable(op: &Op) -> bool {
-    matches!(op, Op::Check { .. } | Op::Assume(_) | Op::Print(_) | Op::Call(..))
+    matches!(op, Op::Check { .. } | Op::Assume(_) | Op::Print(_) | Op::Call(..) | Op::Thread(_))
 }
 
 fn keep<T>(items: &mut Vec<T>, skipped: usize, kept: &[bool]) {

@@ -9,7 +9,7 @@ use crate::{Options, math, rewrite};
 /// This many divisions by one value become a reciprocal and multiplications.
 const SHARED_DIVISOR: u32 = 3;
 
-pub(crate) fn expand(task: Program, options: &Options) -> Program {
+pub(crate) fn expand(task: Program, options: &Options, means: math::Means) -> Program {
     let mut divisions = FxHashMap::<Value, u32>::default();
     for body in task.bodies().filter(|_| options.fast_math) {
         body.walk(&mut |inst| {
@@ -44,7 +44,7 @@ pub(crate) fn expand(task: Program, options: &Options) -> Program {
                 let product = b.mul(whole, y);
                 if op == FloorDiv { whole } else { b.sub(x, product) }
             }
-            _ => math::expand(b, expr)?,
+            _ => math::expand(b, expr, means)?,
         };
         Some([value].into_iter().collect())
     })

@@ -10,6 +10,7 @@ mod dependence;
 mod exits;
 mod expand;
 mod fuse;
+pub mod gpu;
 mod hoist;
 mod independence;
 mod math;

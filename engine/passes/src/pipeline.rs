@@ -83,9 +83,13 @@ pub fn optimize(task: Program, options: &Options) -> Program {
 /// Expands what back ends do not implement: floor division, powers, rounding and the maths functions. This comes last
 /// because the range analysis reads those operations. `Sin`, `Cos` and `Tan` remain, for huge arguments only.
 pub fn lower(task: Program, options: &Options) -> Program {
+    lower_with(task, options, math::Means { fused: true, library: true })
+}
+
+pub(crate) fn lower_with(task: Program, options: &Options, means: math::Means) -> Program {
     // Before the expansions, whose formulas depend on being rounded as they are written.
     let task = if options.fast_math { verified("fuse", fuse::fuse(task)) } else { task };
-    let task = verified("expand", expand::expand(task, options));
+    let task = verified("expand", expand::expand(task, options, means));
     verified("hoist", hoist(clean_up(task, options)))
 }
 
@@ -99,7 +103,7 @@ pub fn with_deep_stack<R>(work: impl FnOnce() -> R) -> R {
     stacker::maybe_grow(256 << 20, 1 << 30, work)
 }
 
-fn verified(after: &str, program: Program) -> Program {
+pub(crate) fn verified(after: &str, program: Program) -> Program {
     if cfg!(debug_assertions)
         && let Err(fault) = verify(&program)
     {

@@ -52,11 +52,11 @@ pub fn defined_in(block: &Block) -> EntitySet<Value> {
     defined
 }
 
-/// The arrays that a block may write, each once. A call may write any global array.
+/// The arrays that a block may write, each once. A call may write any global array, and so may other threads.
 pub fn written_in(program: &Program, block: &Block) -> Vec<ArrayId> {
     let mut written = Vec::new();
     block.walk(&mut |inst| match inst.op {
-        Op::Call(..) => written.extend(program.globals()),
+        Op::Call(..) | Op::Thread(_) => written.extend(program.globals()),
         _ => written.extend(inst.op.written()),
     });
     written.sort();

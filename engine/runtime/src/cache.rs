@@ -113,11 +113,12 @@ fn look_up(key: u128, task: &Task) -> std::result::Result<Found, Bindings> {
 fn build(session: &Session, key: u128, task: &Task, bindings: &Bindings) -> Result<Found> {
     let (start, device, options) = (Instant::now(), session.device(), session.options());
     let key = hash((key, bindings));
-    let stored = options.cache_dir.as_ref().and_then(|folder| device.load(&disk::read(folder, key)?).ok());
+    let optimized = || fieldnote_passes::optimize(task.bind(bindings), &options.compile);
+    let artefact = options.cache_dir.as_ref().and_then(|folder| disk::read(folder, key));
+    let stored = artefact.and_then(|artefact| device.revive(&artefact, &optimized, &options.compile).ok());
     let provenance = if stored.is_some() { Provenance::Disk } else { Provenance::Compiled };
     let compile = || {
-        let program = fieldnote_passes::optimize(task.bind(bindings), &options.compile);
-        let compiled = device.compile(program, &options.compile)?;
+        let compiled = device.compile(optimized(), &options.compile)?;
         if let (Some(folder), Some(artefact)) = (&options.cache_dir, &compiled.artefact) {
             // A full or read-only disk only makes the next start slower.
             disk::write(folder, key, artefact).ok();

@@ -47,6 +47,11 @@ pub trait Device: Send + Sync {
     /// Loads the artefact of an earlier `compile` for the same target.
     fn load(&self, artefact: &[u8]) -> Result<Arc<dyn Code>>;
 
+    /// As `load`, for a device whose artefact is only the costly part of its code, and that needs the task again.
+    fn revive(&self, artefact: &[u8], _task: &dyn Fn() -> Program, _: &CompileOptions) -> Result<Arc<dyn Code>> {
+        self.load(artefact)
+    }
+
     /// Waits for all launches, and adds what they reported.
     fn sync(&self, _reports: &mut Reports) -> Result<()> {
         Ok(())

@@ -2,9 +2,13 @@
 //! runs, so a native handler in front of Python's counts the signals and kernels watch the count.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering::Relaxed};
+
+use crate::Arch;
 
 static COUNT: AtomicU32 = AtomicU32::new(0);
+/// Each GPU's copy of the count, in memory that it can read while a kernel runs.
+static MIRRORS: [AtomicPtr<u32>; Arch::ALL.len()] = [const { AtomicPtr::new(std::ptr::null_mut()) }; Arch::ALL.len()];
 static NEXT_HANDLER: AtomicUsize = AtomicUsize::new(0);
 
 /// The number of interrupts so far. Generated code reads it through [`AtomicU32::as_ptr`].
@@ -14,7 +18,23 @@ pub fn count() -> &'static AtomicU32 {
 
 /// Stops the kernels that are running now.
 pub fn request() {
-    COUNT.fetch_add(1, Relaxed);
+    let count = COUNT.fetch_add(1, Relaxed).wrapping_add(1);
+    for word in MIRRORS.iter().map(|mirror| mirror.load(Relaxed)).filter(|word| !word.is_null()) {
+        // SAFETY: the promise made to `mirror`.
+        unsafe { word.write_volatile(count) };
+    }
+}
+
+/// Keeps a word equal to the count from now on. A null pointer stops that.
+///
+/// # Safety
+/// The word must stay writable for the life of the process.
+pub(crate) unsafe fn mirror(arch: Arch, word: *mut u32) {
+    MIRRORS[arch as usize].store(word, Relaxed);
+    if !word.is_null() {
+        // SAFETY: the caller's promise.
+        unsafe { word.write_volatile(COUNT.load(Relaxed)) };
+    }
 }
 
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {

@@ -9,6 +9,7 @@ mod device;
 mod disk;
 mod error;
 mod executable;
+pub mod gpu;
 pub mod host;
 mod interpreter;
 pub mod interrupt;

@@ -1,5 +1,6 @@
 //! The maths functions as plain arithmetic with no branch, so that they vectorise and agree on every back end.
 
+mod huge_angle;
 mod real;
 mod tables;
 
@@ -7,10 +8,19 @@ use std::cell::RefCell;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LOG2_E, PI};
 
 use fieldnote_ir::{BinOp, Builder, Const, Expr, Ty, UnOp, Value};
-use real::Term;
+pub(crate) use real::Term;
+
+/// What the expansions may rely on.
+#[derive(Clone, Copy)]
+pub(crate) struct Means {
+    /// Whether `Fma` really rounds once. A shader's may be a multiplication and an addition.
+    pub fused: bool,
+    /// Whether the back end has `Sin`, `Cos` and `Tan` for huge arguments.
+    pub library: bool,
+}
 
 /// Expands one operation, or returns `None` for one that back ends have.
-pub(crate) fn expand(b: &mut Builder, expr: Expr) -> Option<Value> {
+pub(crate) fn expand(b: &mut Builder, expr: Expr, means: Means) -> Option<Value> {
     use UnOp::*;
     let ty = b.type_of(expr);
     let builder = RefCell::new(b);
@@ -18,14 +28,14 @@ pub(crate) fn expand(b: &mut Builder, expr: Expr) -> Option<Value> {
     let cosine_of_asin = |x: Term<'_, '_>| ((-x + 1.0) * (x + 1.0)).apply(Sqrt).value;
     let result = match expr {
         Expr::Unary(Round, x) => round(term(x)),
-        Expr::Unary(op @ (Sin | Cos | Tan), x) => trigonometric(op, term(x)),
+        Expr::Unary(op @ (Sin | Cos | Tan), x) => trigonometric(op, term(x), means),
         Expr::Unary(Asin, x) => atan2(term(x), term(cosine_of_asin(term(x)))),
         Expr::Unary(Acos, x) => atan2(term(cosine_of_asin(term(x))), term(x)),
         Expr::Unary(Tanh, x) => tanh(term(x)),
         Expr::Unary(Exp, x) => exp(term(x), None),
         Expr::Unary(Log, x) => log(term(x)),
         Expr::Binary(BinOp::Atan2, y, x) => atan2(term(y), term(x)),
-        Expr::Binary(BinOp::Pow, x, y) => pow(term(x), term(y)),
+        Expr::Binary(BinOp::Pow, x, y) => pow(term(x), term(y), means.fused),
         _ => return None,
     };
     Some(result.cast(ty).value)
@@ -105,12 +115,12 @@ fn log<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
 }
 
 /// The logarithm is carried in two floats, since the exponent magnifies its error.
-fn pow<'a, 'b>(x: Term<'a, 'b>, y: Term<'a, 'b>) -> Term<'a, 'b> {
+fn pow<'a, 'b>(x: Term<'a, 'b>, y: Term<'a, 'b>, fused: bool) -> Term<'a, 'b> {
     let size = x.abs();
     let ((f, e), ln_2) = (log_parts(size), x.by_width(tables::LN_2_PARTS));
     let reciprocal = x.like(1.0) / (f + 2.0);
     let s = f * reciprocal;
-    let s_low = (-s).mul_add(f, s.mul_add(-2.0, f)) * reciprocal;
+    let s_low = (-s).cancel(f, s.mul_add(-2.0, f), fused) * reciprocal;
     let z = s * s;
     let tail = (s * z).mul_add(z.polynomial(tables::LOG), s_low.mul_add(z.mul_add(2.0, 2.0), e * ln_2[1]));
     let whole = e * ln_2[0];
@@ -120,7 +130,7 @@ fn pow<'a, 'b>(x: Term<'a, 'b>, y: Term<'a, 'b>) -> Term<'a, 'b> {
     let low = (sum - high) + tail;
 
     let product = y.mul_add(log_limits(high, size), -0.0);
-    let product_low = y.mul_add(low, y.mul_add(high, -product));
+    let product_low = y.mul_add(low, y.cancel(high, -product, fused));
     let result = exp(product, Some(x.like(0.0).unless(product.abs().lt(x.by_width(EXP_LIMIT)), product_low)));
 
     let is_fraction = |value: Term<'a, 'b>| value.apply(UnOp::Trunc).ne(value);
@@ -130,9 +140,13 @@ fn pow<'a, 'b>(x: Term<'a, 'b>, y: Term<'a, 'b>) -> Term<'a, 'b> {
     result.unless(y.eq(0.0) | x.eq(1.0), 1.0)
 }
 
-fn trigonometric<'a, 'b>(op: UnOp, x: Term<'a, 'b>) -> Term<'a, 'b> {
+fn trigonometric<'a, 'b>(op: UnOp, x: Term<'a, 'b>, means: Means) -> Term<'a, 'b> {
     let (whole, quadrant) = nearest(x, FRAC_2_PI);
-    let r = [FRAC_PI_2].iter().chain(x.by_width(tables::HALF_PI_REST)).fold(x, |r, &part| whole.mul_add(-part, r));
+    let r = whole.cancel(-FRAC_PI_2, x, means.fused);
+    let r = x.by_width(tables::HALF_PI_REST).iter().fold(r, |r, &part| whole.mul_add(-part, r));
+    // Beyond this the reduction above runs out of bits.
+    let is_huge = x.abs().gt(x.by_width([2f64.powi(17), 2f64.powi(40)]));
+    let (r, quadrant) = if means.library { (r, quadrant) } else { huge_angle::reduce_if(is_huge, x, r, quadrant) };
     let z = r * r;
     let (sine, cosine) = ((r * z).mul_add(z.polynomial(tables::SIN), r), z.mul_add(z.polynomial(tables::COS), 1.0));
     let (is_odd, top) = ((quadrant & 1).ne(0), i64::from(x.ty().bits()) - 1);
@@ -142,8 +156,9 @@ fn trigonometric<'a, 'b>(op: UnOp, x: Term<'a, 'b>) -> Term<'a, 'b> {
         UnOp::Cos => across.flip((quadrant + 1) << (top - 1)),
         _ => (along / across).flip(quadrant << top),
     };
-    // Beyond this the reduction above runs out of bits, and the back end takes over.
-    let is_huge = x.abs().gt(x.by_width([2f64.powi(17), 2f64.powi(40)]));
+    if !means.library {
+        return near;
+    }
     x.emit(|b| b.when(is_huge.value, &[near.value], |b| vec![b.unary(op, x.value)])[0])
 }
 

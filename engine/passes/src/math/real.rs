@@ -8,13 +8,13 @@ use fieldnote_ir::{BinOp, Builder, CmpOp, Ty, UnOp, Value};
 use super::tables::Table;
 
 #[derive(Clone, Copy)]
-pub(super) struct Term<'a, 'b> {
+pub(crate) struct Term<'a, 'b> {
     builder: &'a RefCell<&'b mut Builder>,
     pub value: Value,
 }
 
 /// A term, or a number that takes the type of the term beside it.
-pub(super) trait Operand: Copy {
+pub(crate) trait Operand: Copy {
     fn beside(self, other: Term) -> Value;
 }
 
@@ -143,12 +143,26 @@ impl<'a, 'b> Term<'a, 'b> {
         self.emit(|b| b.fma(self.value, factor, addend))
     }
 
+    /// As `mul_add`, where the addend cancels most of the product. Unless the operation is surely `fused`, the factors
+    /// are cut into halves, whose products are exact.
+    pub fn cancel(self, factor: impl Operand, addend: Self, fused: bool) -> Self {
+        if fused {
+            return self.mul_add(factor, addend);
+        }
+        let halves = |x: Self| {
+            let high = (x.bits() & (-1i64 << x.by_width([12, 27]))).bitcast(x.ty());
+            [high, x - high]
+        };
+        let ([a, a_low], [b, b_low]) = (halves(self), halves(self.like(factor)));
+        [(a, b), (a, b_low), (a_low, b), (a_low, b_low)].into_iter().fold(addend, |sum, (x, y)| x.mul_add(y, sum))
+    }
+
     /// Negates where the top bit of the integer `sign` is set.
     pub fn flip(self, sign: Self) -> Self {
         (self.bits() ^ (sign & i64::MIN >> (64 - self.ty().bits()))).bitcast(self.ty())
     }
 
-    pub fn polynomial(self, table: Table) -> Self {
+    pub(super) fn polynomial(self, table: Table) -> Self {
         let coefficients = self.by_width(table);
         coefficients[1..].iter().fold(self.like(coefficients[0]), |sum, &next| sum.mul_add(self, next))
     }

@@ -161,7 +161,9 @@ impl Simplifier<'_> {
                 self.learn(Key::Element(place.clone(), self.version(place.array)), *value);
             }
             Op::Atomic(_, place, _) => self.clobber(place.array),
-            Op::Call(..) => self.b.globals().collect::<Vec<_>>().into_iter().for_each(|array| self.clobber(array)),
+            Op::Call(..) | Op::Thread(_) => {
+                self.b.globals().collect::<Vec<_>>().into_iter().for_each(|array| self.clobber(array))
+            }
             Op::Check { cond, .. } | Op::Assume(cond) => {
                 self.facts.assume(self.b, *cond, true);
                 if self.b.as_int(*cond) == Some(1) || matches!(op, Op::Assume(_)) {

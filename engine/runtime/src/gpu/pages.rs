@@ -1,0 +1,95 @@
+//! Keeps pieces of device memory on the host between launches, so that `x[i]` in a Python loop is not a trip across the
+//! bus each time.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::Driver;
+use crate::Result;
+
+const PAGE: u64 = 16 << 10;
+const MAX_PAGES: usize = 1024;
+/// Larger transfers go straight to the device.
+const SMALL: usize = 256;
+/// Fetching a page waits for the device, so this many writes after each launch are queued instead.
+const QUEUED_WRITES: u32 = 16;
+
+struct Page {
+    bytes: Vec<u8>,
+    is_changed: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Pages {
+    /// By address. A page never reaches beyond its allocation.
+    pages: FxHashMap<u64, Page>,
+    queued_writes: u32,
+}
+
+/// The page that holds all of a small transfer.
+fn page_of(allocation: &Range<u64>, address: u64, length: usize) -> Option<Range<u64>> {
+    let start = address - (address - allocation.start) % PAGE;
+    let end = (start + PAGE).min(allocation.end);
+    (length <= SMALL && address + length as u64 <= end).then_some(start..end)
+}
+
+impl Pages {
+    pub fn read(
+        &mut self,
+        driver: &mut dyn Driver,
+        allocation: &Range<u64>,
+        address: u64,
+        into: &mut [u8],
+    ) -> Result<()> {
+        let Some(range) = page_of(allocation, address, into.len()) else {
+            self.flush(driver)?;
+            return driver.read(address, into);
+        };
+        into.copy_from_slice(&self.fetch(driver, &range)?.bytes[(address - range.start) as usize..][..into.len()]);
+        Ok(())
+    }
+
+    pub fn write(&mut self, driver: &mut dyn Driver, allocation: &Range<u64>, address: u64, from: &[u8]) -> Result<()> {
+        let Some(range) = page_of(allocation, address, from.len()) else {
+            self.flush(driver)?;
+            return driver.write(address, from);
+        };
+        if self.queued_writes < QUEUED_WRITES && !self.pages.contains_key(&range.start) {
+            self.queued_writes += 1;
+            return driver.write(address, from);
+        }
+        let page = self.fetch(driver, &range)?;
+        page.bytes[(address - range.start) as usize..][..from.len()].copy_from_slice(from);
+        page.is_changed = true;
+        Ok(())
+    }
+
+    fn fetch(&mut self, driver: &mut dyn Driver, range: &Range<u64>) -> Result<&mut Page> {
+        if !self.pages.contains_key(&range.start) {
+            if self.pages.len() == MAX_PAGES {
+                self.flush(driver)?;
+            }
+            let mut bytes = vec![0; (range.end - range.start) as usize];
+            driver.read(range.start, &mut bytes)?;
+            self.pages.insert(range.start, Page { bytes, is_changed: false });
+        }
+        Ok(self.pages.get_mut(&range.start).expect("the page was just fetched"))
+    }
+
+    /// Sends the changes to the device, and forgets every page.
+    pub fn flush(&mut self, driver: &mut dyn Driver) -> Result<()> {
+        self.queued_writes = 0;
+        if self.pages.is_empty() {
+            return Ok(());
+        }
+        self.pages
+            .drain()
+            .filter(|(_, page)| page.is_changed)
+            .try_for_each(|(start, page)| driver.write(start, &page.bytes))
+    }
+
+    pub fn discard(&mut self, allocation: &Range<u64>) {
+        self.pages.retain(|start, _| !allocation.contains(start));
+    }
+}
