@@ -1,6 +1,7 @@
 //! The back ends that compile through LLVM.
 
 mod cpu;
+pub mod cuda;
 mod emit;
 mod machine;
 

@@ -18,7 +18,9 @@ pub(crate) fn internal(error: impl ToString) -> Error {
 pub(crate) fn initialise() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        Target::initialize_x86(&InitializationConfig { asm_parser: false, disassembler: false, ..Default::default() })
+        let parts = InitializationConfig { asm_parser: false, disassembler: false, ..Default::default() };
+        Target::initialize_x86(&parts);
+        Target::initialize_nvptx(&parts);
     });
 }
 

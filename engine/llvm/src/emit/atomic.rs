@@ -105,7 +105,7 @@ struct Update<'ctx> {
     is_private: bool,
 }
 
-fn native(op: BinOp, ty: Ty) -> Option<Rmw> {
+pub(super) fn native(op: BinOp, ty: Ty) -> Option<Rmw> {
     Some(match op {
         _ if ty.is_float() || ty == Ty::U1 => return None,
         BinOp::Add => Rmw::Add,

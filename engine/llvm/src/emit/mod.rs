@@ -13,6 +13,7 @@ pub(crate) mod lanes;
 mod memory;
 mod report;
 pub(crate) mod shapes;
+pub(crate) mod thread;
 
 use code::{Code, Type, Val, length, vector_type};
 use fieldnote_ir::*;
@@ -54,23 +55,7 @@ pub(crate) fn emit<'ctx>(
     let entry = (declare(name, &[], Linkage::External), (&[][..], &program.body));
     let shapes = shapes::analyse(program);
     for (function, (params, body)) in functions.iter().copied().zip(bodies).chain([entry]) {
-        let emitter = Emitter {
-            code: Code::new(context, module, function),
-            program,
-            settings,
-            functions: &functions,
-            shapes: &shapes,
-            definitions: Definitions::of(body),
-            use_counts: use_counts(body),
-            values: SecondaryMap::new(),
-            arrays: SecondaryMap::new(),
-            width: 1,
-            mask_ty: Ty::I32,
-            mask: None,
-            wide_index: None,
-            interleaved: Vec::new(),
-            reporter: None,
-        };
+        let emitter = Emitter::new(Code::new(context, module, function), program, settings, &functions, &shapes, body);
         emitter.function(params, body);
     }
 }
@@ -99,7 +84,34 @@ struct Emitter<'a, 'ctx> {
     reporter: Option<report::Reporter<'ctx>>,
 }
 
-impl<'ctx> Emitter<'_, 'ctx> {
+impl<'a, 'ctx> Emitter<'a, 'ctx> {
+    fn new(
+        code: Code<'a, 'ctx>,
+        program: &'a Program,
+        settings: &'a Settings,
+        functions: &'a [FunctionValue<'ctx>],
+        shapes: &'a Shapes,
+        body: &Block,
+    ) -> Self {
+        Emitter {
+            code,
+            program,
+            settings,
+            functions,
+            shapes,
+            definitions: Definitions::of(body),
+            use_counts: use_counts(body),
+            values: SecondaryMap::new(),
+            arrays: SecondaryMap::new(),
+            width: 1,
+            mask_ty: Ty::I32,
+            mask: None,
+            wide_index: None,
+            interleaved: Vec::new(),
+            reporter: None,
+        }
+    }
+
     fn argument(&self, position: usize) -> Val<'ctx> {
         self.code.function.get_nth_param(position as u32).expect("the function has this argument")
     }

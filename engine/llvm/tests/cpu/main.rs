@@ -1,5 +1,6 @@
-//! Tests of the CPU back end. They share one program because linking LLVM is slow.
+//! Tests of the CPU back end, and of CUDA with no GPU. They share one program because linking LLVM is slow.
 
+mod cuda;
 mod differential;
 mod maths;
 mod sessions;

@@ -189,7 +189,7 @@ impl Grid {
                 barrier(b);
             }
             let whole = b.when(is_first, &[total], |b| vec![gather(b, COMBINERS, 1)])[0];
-            b.push(Inst { op: Op::Pure(Expr::Cast(ty, whole)), results: [name].into_iter().collect(), site: b.site });
+            b.define(name, whole);
         }
         b.branch(is_first, epilogue, Block::default());
     }

@@ -53,6 +53,11 @@ impl Interface {
         b.add(self.group, self.first_group)
     }
 
+    /// A `u32` zero that the driver's compiler cannot see through.
+    pub fn unknown_zero(&self, b: &mut Builder) -> Value {
+        b.with_int(BinOp::Shr, self.groups, 31)
+    }
+
     /// The word of the mailbox at `start`, plus `offset` if there is one.
     pub fn mailbox(&self, b: &mut Builder, start: u32, offset: Option<Value>) -> Place {
         let start = b.int(Ty::U32, start.into());

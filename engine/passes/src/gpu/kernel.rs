@@ -68,8 +68,8 @@ pub struct Binding {
 
 /// The code of one thread.
 ///
-/// Every access has one signed index. There is no check, print, call, parallel loop or loop with a range. In a shader,
-/// integers below 32 bits appear only between an access and a cast, and there is no `f16`.
+/// Every access has one signed index. There is no check, print, call, parallel loop or loop with a range. Types
+/// of 8 and 16 bits are only loaded, stored and converted, and a shader has no `f16` at all.
 pub struct Kernel {
     pub program: Program,
     /// The parameters that the code uses.

@@ -9,6 +9,7 @@ mod kernel;
 mod loops;
 pub mod mailbox;
 mod memory;
+mod mesa;
 mod narrow;
 mod portable;
 mod report;
@@ -28,7 +29,7 @@ use interface::Interface;
 /// What a device can do, and how it likes its work cut up.
 #[derive(Clone, Debug, Default)]
 pub struct Target {
-    /// Whether code is a shader, which has no registers below 32 bits and leaves many corner cases undefined.
+    /// Whether code is a shader, which has no sure `f16` and leaves many corner cases undefined.
     pub is_shader: bool,
     /// Whether the driver runs threads on the CPU, which changes the best schedule and brings Mesa's limits.
     pub is_software: bool,
@@ -95,10 +96,13 @@ pub fn lower(task: Program, options: &Options, target: &Target, placements: &[Pl
     let program = promote(verified("the grid", b.finish(Vec::new())), Indices::Constant);
 
     let (program, spaces) = memory::lower(program, &plan, target, placements, &mut interface);
-    let mut program = verified("memory", interface.widen_params(program));
+    let program = verified("memory", interface.widen_params(program));
+    let mut program = verified("narrow", narrow::widen(program, !target.is_shader));
     if target.is_shader {
-        program = verified("narrow", narrow::widen(program));
         program = verified("portable", portable::rewrite_corner_cases(program, target));
+    }
+    if target.is_software {
+        program = verified("mesa", mesa::avoid_faults(clean_up(program, options), &interface));
     }
     // Last, since the passes assume that a variable starts as zeros.
     let program = verified("loops", loops::make_plain(hoist(clean_up(program, options))));

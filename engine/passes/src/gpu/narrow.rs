@@ -1,4 +1,4 @@
-//! Holds values of 8 and 16 bits in registers of 32, which is all that shaders surely have.
+//! Holds values of 8 and 16 bits in registers of 32, which is all that every GPU has.
 //!
 //! An integer is kept extended as its type says, and an `f16` as the `f32` of the same value, so each result that may
 //! not fit is brought back. Booleans keep only the logical operations.
@@ -19,7 +19,8 @@ fn wide(ty: Ty) -> Ty {
     }
 }
 
-pub(super) fn widen(mut program: Program) -> Program {
+/// `converts` says that the device itself converts exactly between `f16` and `f32`.
+pub(super) fn widen(mut program: Program, converts: bool) -> Program {
     // The types as they were, of each pure instruction's result and last operand.
     let mut types = SecondaryMap::<Value, Option<[Ty; 2]>>::new();
     program.body.walk(&mut |inst| {
@@ -38,7 +39,7 @@ pub(super) fn widen(mut program: Program) -> Program {
     program.arrays.values_mut().filter(|it| it.storage == Storage::Local).for_each(|array| array.ty = wide(array.ty));
     rewrite(program, |b, inst| {
         let value = match &mut inst.op {
-            Op::Pure(expr) => pure(b, *expr, types[inst.results[0]]?)?,
+            Op::Pure(expr) => pure(b, *expr, types[inst.results[0]]?, converts)?,
             Op::Load(place) if b.arrays[place.array].ty != b.ty(inst.results[0]) => {
                 let small = b.load(place.clone());
                 b.cast(Ty::U32, small)
@@ -53,7 +54,7 @@ pub(super) fn widen(mut program: Program) -> Program {
     })
 }
 
-fn pure(b: &mut Builder, expr: Expr, [to, from]: [Ty; 2]) -> Option<Value> {
+fn pure(b: &mut Builder, expr: Expr, [to, from]: [Ty; 2], converts: bool) -> Option<Value> {
     use BinOp::*;
     if to.bits() >= 32 && from.bits() >= 32 {
         return None;
@@ -70,8 +71,10 @@ fn pure(b: &mut Builder, expr: Expr, [to, from]: [Ty; 2]) -> Option<Value> {
         Expr::Cast(_, a) if from == Ty::U1 => return Some(number(b, a, wide(to))),
         Expr::Cast(_, a) if from.is_float() && to.is_int() && to.bits() < 32 => b.cast(Ty::I32, a),
         Expr::Cast(_, a) => b.cast(wide(to), a),
-        Expr::Bitcast(_, a) if to == Ty::F16 => return Some(with_term(b, a, |bits| from_half(bits.cast(Ty::U32)))),
-        Expr::Bitcast(_, a) if from == Ty::F16 => with_term(b, a, to_half),
+        Expr::Bitcast(_, a) if to == Ty::F16 => {
+            return Some(with_term(b, a, |bits| from_half(bits.cast(Ty::U32), converts)));
+        }
+        Expr::Bitcast(_, a) if from == Ty::F16 => with_term(b, a, |x| to_half(x, converts)),
         Expr::Bitcast(_, a) => a,
         Expr::Unary(op @ (UnOp::Popcount | UnOp::LeadingZeros), a) => {
             let bits = number(b, a, Ty::U32);
@@ -98,7 +101,7 @@ fn pure(b: &mut Builder, expr: Expr, [to, from]: [Ty; 2]) -> Option<Value> {
             value
         }
     };
-    Some(with_term(b, value, |value| fit(value, to)))
+    Some(with_term(b, value, |value| fit(value, to, converts)))
 }
 
 /// Casts an integer or a boolean.
@@ -119,13 +122,13 @@ pub(super) fn with_term(
 }
 
 /// Wraps or rounds a wide value to what a type can hold.
-fn fit<'a, 'b>(value: Term<'a, 'b>, ty: Ty) -> Term<'a, 'b> {
+fn fit<'a, 'b>(value: Term<'a, 'b>, ty: Ty, converts: bool) -> Term<'a, 'b> {
     let spare = 32 - i64::from(ty.bits());
     match ty {
         Ty::U1 => (value & 1).ne(0),
         Ty::I8 | Ty::I16 => (value.cast(Ty::I32) << spare) >> spare,
         Ty::U8 | Ty::U16 => value.cast(Ty::U32) & (0xFFFF_FFFFi64 >> spare),
-        Ty::F16 => from_half(to_half(value)),
+        Ty::F16 => from_half(to_half(value, converts), converts),
         _ => value,
     }
 }
@@ -134,7 +137,10 @@ fn fit<'a, 'b>(value: Term<'a, 'b>, ty: Ty) -> Term<'a, 'b> {
 const REBIAS: i64 = 112 << 23;
 
 /// The bits of the nearest `f16`. A shader's own conversion may round either way, and flush small numbers.
-fn to_half<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
+fn to_half<'a, 'b>(x: Term<'a, 'b>, converts: bool) -> Term<'a, 'b> {
+    if converts {
+        return x.cast(Ty::F16).bitcast(Ty::U16).cast(Ty::U32);
+    }
     let (bits, size) = (x.bitcast(Ty::U32), x.abs().bitcast(Ty::U32));
     let normal = (size + (0xFFF - REBIAS) + ((size >> 13) & 1)) >> 13;
     // The last place of 0.5 is that of a subnormal half.
@@ -143,7 +149,10 @@ fn to_half<'a, 'b>(x: Term<'a, 'b>) -> Term<'a, 'b> {
     half.unless(half.gt(0x7C00), 0x7C00).unless(size.gt(0x7F80_0000), 0x7E00) | ((bits >> 16) & 0x8000)
 }
 
-fn from_half<'a, 'b>(bits: Term<'a, 'b>) -> Term<'a, 'b> {
+fn from_half<'a, 'b>(bits: Term<'a, 'b>, converts: bool) -> Term<'a, 'b> {
+    if converts {
+        return bits.cast(Ty::U16).bitcast(Ty::F16).cast(Ty::F32);
+    }
     let size = bits & 0x7FFF;
     let normal = (size << 13) + REBIAS;
     let subnormal = (size.cast(Ty::I32).cast(Ty::F32) * 0.5f64.powi(24)).bitcast(Ty::U32);

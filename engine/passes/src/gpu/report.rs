@@ -194,7 +194,7 @@ impl<'a> Reporter<'a> {
     fn detect_cut(&mut self, b: &mut Builder) -> Value {
         let [zero, two, mark] = [0, 2, CUT_SHORT].map(|number| b.int(Ty::U32, number.into()));
         // The driver must not know the bound, or it would unroll the loop.
-        let unknown_zero = b.with_int(BinOp::Shr, self.interface.groups, 31);
+        let unknown_zero = self.interface.unknown_zero(b);
         let bound = b.add(unknown_zero, two);
         let rounds = b.fold(None, &[zero], |b, rounds| {
             let next = b.with_int(BinOp::Add, rounds[0], 1);
