@@ -64,6 +64,8 @@ def test_ply_as_text_and_binary(tmp_path):
 
 
 def test_ply_refuses_what_would_make_a_broken_file():
+    with pytest.warns(UserWarning, match="skipping 'mass': its type 'real'"):
+        triangle_writer().add_vertex_channel("mass", "real", np.zeros(3))
     with pytest.raises(IndexError, match="index 3 is outside"):
         triangle_writer().add_faces([0, 1, 3])
     with pytest.raises(ValueError, match="vertex count is 3"):

@@ -17,10 +17,14 @@ SECONDS = 120
 CELLS = [
     """\
 import fieldnote, numpy as np, taichi as ti
-heat = np.sin(np.indices((128, 128)).prod(axis=0) / 500) ** 2
+heat, clock = ti.field(float, (128, 128)), ti.field(float, ())
+@ti.kernel
 def step():
-    heat[:] = np.roll(heat, 4, axis=0)
-fieldnote.show(heat, size=128)""",
+    clock[None] += 0.1
+    for i, j in heat:
+        heat[i, j] = ti.sin(i * j / 500 - clock[None]) ** 2
+step()
+heat""",
     "fieldnote.animate(step, heat, frames=16, size=128)",
     """\
 gui = ti.GUI("heat", res=(512, 512))

@@ -129,10 +129,10 @@ class _Cells:
         heading = [*filter(None, [name or style.title]), extent, kind]
 
         picks = _picks(style.slice, split)
-        first = getattr(field, "offset", None) if hasattr(field, "element_shape") else None
+        first = getattr(field, "_offset", ())
         numbering, where = [], []
         for axis, (length, pick) in enumerate(zip(shape, picks, strict=True)):
-            start = first[axis] if first and axis < len(first) else 0
+            start = first[axis] if axis < len(first) else 0
             try:
                 chosen = range(start, start + length)[pick]
             except IndexError:

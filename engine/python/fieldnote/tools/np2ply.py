@@ -1,6 +1,7 @@
 """Points and meshes as PLY files."""
 
 import os
+import warnings
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,9 @@ class _Table:
     def add(self, key: str, data_type: str, data: Any) -> None:
         values = numbers(data)
         if data_type not in _TYPES:
-            raise ValueError(f"unknown PLY type {data_type!r}; choose from {', '.join(_TYPES)}")
+            # Taichi goes on without the channel, and programs rely on that.
+            warnings.warn(f"skipping {key!r}: its type {data_type!r} is none of {', '.join(_TYPES)}", stacklevel=3)
+            return
         if key.split() != [key]:
             raise ValueError(f"a channel's name must be one word, got {key!r}")
         if not self.count or (values.size % self.count if values.ndim > 1 else values.size != self.count):
