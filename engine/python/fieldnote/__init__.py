@@ -1,6 +1,6 @@
 """An engine for the Taichi language, and a Jupyter kernel built around it."""
 
-# ruff: noqa: F401, E741
+# ruff: noqa: F401, E741, I001
 
 from __future__ import annotations
 

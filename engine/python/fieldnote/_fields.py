@@ -6,6 +6,7 @@ import sys
 
 from . import _core, _snode
 from ._core import MatrixType
+from ._snode import SNode
 from .exceptions import TaichiCompilationError, TaichiRuntimeError, TaichiSyntaxError
 from .types import StructType
 
@@ -144,16 +145,16 @@ class Field(_Array):
     """A grid of scalars, vectors, matrices or structs that kernels can use by name. It is freed with its last
     reference. See `ti.field`."""
 
-    _snode: _snode.SNode | None = None
+    _snode: SNode | None = None
 
     @property
-    def snode(self) -> _snode.SNode:
+    def snode(self) -> SNode:
         """The leaf of the tree where this field is placed."""
         if self._snode is None:
             self._snode = _snode.leaf_for(self.shape, self._order)
         return self._snode
 
-    def parent(self, n: int = 1) -> _snode.SNode | None:
+    def parent(self, n: int = 1) -> SNode | None:
         """The node `n` levels above this field."""
         return self.snode.parent(n)
 

@@ -17,7 +17,7 @@ from IPython.core.shellapp import InteractiveShellApp
 
 import fieldnote
 
-from .. import _core, alias, cells
+from .. import _core, alias, cells, magics
 from . import editing, interrupts, shell
 from .eventloop import EventLoop
 from .lifetimes import Lifetimes
@@ -90,6 +90,7 @@ class Kernel:
 
     def run_startup_files(self) -> None:
         self._app.init_path()
+        magics.load_ipython_extension(self.shell)
         self._app.init_extensions()
         self._app.init_code()
 

@@ -3,7 +3,6 @@
 from math import e, inf, nan, pi
 
 from fieldnote import acos, asin, atan2, ceil, cos, exp, floor, log, max, min, pow, round, sin, sqrt, tan, tanh
-
 from fieldnote._core import clz, popcnt
 
 from ._complex import cconj, cdiv, cexp, cinv, clog, cmul, cpow, csqrt

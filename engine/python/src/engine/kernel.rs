@@ -55,6 +55,7 @@ struct Build {
     changed: Option<String>,
     reason: &'static str,
     cell: Option<u64>,
+    previous_cell: Option<u64>,
     seconds: f64,
     /// For each task: its line, whether it is a loop, and where its code came from.
     tasks: Vec<(u32, bool, &'static str)>,
@@ -196,8 +197,9 @@ impl Kernel {
             .map(|cells| cells.call_method0("current")?.extract())
             .transpose()?
             .flatten();
+        let previous_cell = self.build.lock().as_ref().and_then(|build| build.cell);
         *self.build.lock() =
-            Some(Build { changed, reason, cell, seconds, tasks: built.executable.reports.iter().map(task).collect() });
+            Some(Build { changed, reason, cell, previous_cell, seconds, tasks: built.executable.reports.iter().map(task).collect() });
         self.builds.fetch_add(1, Relaxed);
 
         let mut old_globals = 0;
