@@ -357,10 +357,11 @@ impl<'py> Lowerer<'_, 'py> {
     }
 
     fn assert(&mut self, stmt: &Stmt, test: &Expr, message: Option<&Expr>) -> PyResult<()> {
+        // The condition may have effects, which happen whether or not it is checked.
+        let value = self.eval(test)?;
         if !self.math.emitter().debug {
             return Ok(());
         }
-        let value = self.eval(test)?;
         let holds = self.truth(&value)?;
         if holds.truth() == Some(true) {
             return Ok(());

@@ -24,7 +24,7 @@ def _precision(dt: Any) -> Any:
 
 
 def _size(name: str, A: Any, sizes: tuple[int, ...]) -> int:
-    shape = tuple(A.get_shape())
+    shape = (A.n, A.m)[: A.ndim]
     if shape not in [(n, n) for n in sizes]:
         raise ValueError(f"ti.{name} takes a {' or '.join([f'{n} x {n}' for n in sizes])} matrix, got shape {shape}")
     return int(shape[0])
@@ -45,6 +45,8 @@ def polar_decompose(A: Any, dt: Any = None) -> Any:
 
     `R` is a rotation, except for a 2 x 2 matrix with a negative determinant.
     """
+    if A.n not in (2, 3):
+        raise ValueError("Polar decomposition only supports 2D and 3D matrices.")
     routine = _plane.polar if _size("polar_decompose", A, (2, 3)) == 2 else _space.polar
     return routine(A, _precision(dt))
 

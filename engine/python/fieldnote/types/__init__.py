@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .. import _core
 from .._core import DataType, MatrixType, f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+from . import primitive_types as primitive_types
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
