@@ -13,6 +13,7 @@ pyo3::import_exception!(fieldnote.exceptions, TaichiAssertionError);
 pyo3::import_exception!(fieldnote.exceptions, OutOfBoundsError);
 pyo3::import_exception!(fieldnote.exceptions, DivisionByZeroError);
 pyo3::import_exception!(fieldnote.exceptions, KernelScopeError);
+pyo3::import_exception!(fieldnote.exceptions, GradientError);
 pyo3::import_exception!(fieldnote.exceptions, InternalError);
 
 /// Returns early with one of the exceptions above.

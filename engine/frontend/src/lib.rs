@@ -9,6 +9,7 @@ pub mod error;
 
 pub mod defaults;
 pub mod foreign;
+pub mod gradient;
 pub mod guards;
 pub mod library;
 pub mod lower;

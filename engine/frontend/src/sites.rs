@@ -94,6 +94,8 @@ pub enum Note {
     Message(Arc<[Piece]>),
     /// A warning of debug mode about the named operation.
     Overflow(&'static str),
+    /// The mark of `ti.stop_grad` on this array.
+    StopGradient(fieldnote_ir::ArrayId),
 }
 
 pub struct SiteInfo {

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::error::tuple_text;
+use crate::gradient::{self, Derivatives};
 use crate::math::{Mat, Shape};
 use crate::session::{self, raise};
 
@@ -44,6 +45,7 @@ pub struct Storage {
     placement: OnceLock<Arc<Placement>>,
     tensor: OnceLock<Tensor>,
     freed: AtomicBool,
+    pub derivatives: Derivatives,
 }
 
 static LIVING: Mutex<Vec<Weak<Storage>>> = Mutex::new(Vec::new());
@@ -55,8 +57,8 @@ pub fn living() -> Vec<Arc<Storage>> {
 
 impl Storage {
     pub fn new(ty: Ty, element: Shape) -> Arc<Storage> {
-        let (placement, tensor, freed) = Default::default();
-        let storage = Arc::new(Storage { ty, element, placement, tensor, freed });
+        let (placement, tensor, freed, derivatives) = Default::default();
+        let storage = Arc::new(Storage { ty, element, placement, tensor, freed, derivatives });
         let mut living = LIVING.lock();
         if living.len() == living.capacity() {
             living.retain(|storage| storage.strong_count() > 0);
@@ -65,6 +67,13 @@ impl Storage {
         }
         living.push(Arc::downgrade(&storage));
         storage
+    }
+
+    /// Another of zeros, with the same placement.
+    pub fn twin(&self) -> Arc<Storage> {
+        let twin = Storage::new(self.ty, self.element);
+        self.placed().map(|placement| twin.placement.set(placement.clone()));
+        twin
     }
 
     /// Fixes the shape. The components of one field may each be placed, as long as they agree on it.
@@ -149,6 +158,7 @@ impl Storage {
     #[inline]
     pub fn write(&self, py: Python, at: i64, position: usize, value: crate::math::Num) -> PyResult<()> {
         let at = at + self.placement()?.component_offset(position);
+        gradient::before_write(py, self, Some(at))?;
         self.tensor(py)?.set(at, value.to_const(self.ty)).map_err(raise)
     }
 }

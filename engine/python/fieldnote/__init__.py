@@ -9,7 +9,8 @@ from ._core import (
     Matrix, Struct, Vector, __version__, abs, acos, asin, assume_in_range, atan2, atomic_add, atomic_and, atomic_max,
     atomic_min, atomic_mul, atomic_or, atomic_sub, atomic_xor, bit_cast, bit_shr, block_local, cache_read_only, cast,
     ceil, cos, exp, floor, frexp, get_addr, grouped, log, loop_config, max, min, no_activate, one, pow, random, raw_div,
-    raw_mod, round, rsqrt, select, sin, sqrt, static, static_assert, static_print, sync, tan, tanh, zero,
+    raw_mod, round, rsqrt, select, sin, sqrt, static, static_assert, static_print, stop_grad, sync, tan, tanh,
+    zero,
 )  # fmt: skip
 from ._fields import (
     Field, Layout, MatrixField, MatrixNdarray, Ndarray, ScalarField, ScalarNdarray, StructField, VectorNdarray, field,
@@ -41,6 +42,7 @@ ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
 # These are loaded on first use, so that importing the engine stays quick.
 _LAZY = {"show": "display", "animate": "display", "ui": "ui", "tools": "tools", "math": "math", "profiler": "profiler"}
+_LAZY["ad"] = "ad"
 _LAZY |= dict.fromkeys(["GUI", "rgb_to_hex", "hex_to_rgb"], "gui")
 _LAZY |= dict.fromkeys(["eig", "polar_decompose", "randn", "solve", "svd", "sym_eig"], "decompositions")
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 
-from . import _core, _snode
+from . import _core, _derivatives, _snode
 from ._core import MatrixType
 from ._snode import SNode
 from .exceptions import TaichiCompilationError, TaichiRuntimeError, TaichiSyntaxError
-from .types import StructType
+from .types import StructType, is_real
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class _Array(_core.FieldBase):
             raise TypeError(f"cannot copy from a {type(other).__name__}: use from_numpy for arrays")
         if isinstance(other, _Component):
             self.from_numpy(other.to_numpy())
-        else:
+        elif not _derivatives.copy_if_recording(self, other):
             _core.copy(self, other)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -146,6 +146,8 @@ class Field(_Array):
     reference. See `ti.field`."""
 
     _snode: SNode | None = None
+    grad = _derivatives.Derivative()
+    dual = _derivatives.Derivative()
 
     @property
     def snode(self) -> SNode:
@@ -291,19 +293,16 @@ class MatrixNdarray(Ndarray, _Matrices):
     """An ndarray of matrices."""
 
 
-def _unplaced(dtype: Any, name: str = "", with_grad: bool = False) -> Field:
+def _unplaced(dtype: Any, name: str = "") -> Field:
     made: Field
     if isinstance(dtype, _core.StructType):
-        members = {
-            key: _unplaced(member, f"{name}.{key}" if name else "", with_grad) for key, member in dtype.members.items()
-        }
+        members = {key: _unplaced(member, f"{name}.{key}" if name else "") for key, member in dtype.members.items()}
         made = StructField(dtype, list(members.values()))
         made.field_dict = members
         vars(made).update({key: member for key, member in members.items() if not hasattr(StructField, key)})
     else:
         made = MatrixField(dtype) if isinstance(dtype, MatrixType) else ScalarField(dtype)
-        if with_grad:
-            made.grad = _unplaced(dtype)
+        _derivatives.primals.add(made)
     made._cell = _current_cell()
     if name:
         vars(made).setdefault("name", name)
@@ -350,7 +349,10 @@ def field(
     `shape=()` holds one element, `x[None]`. Without a shape, place the field in a tree before it is used. `offset` is
     the least index, and `order="ji"` makes `i` the axis that is fastest in memory.
     """
-    made = _unplaced(dtype, name, needs_grad)
+    made = _unplaced(dtype, name)
+    kinds = ["grad"] * bool(needs_grad) + ["dual"] * bool(needs_dual)
+    if kinds:
+        _derivatives.require_floats(made)
     if shape is None:
         for option, value in (("offset", offset), ("order", order)):
             if value is not None:
@@ -360,12 +362,12 @@ def field(
     _snode.attach(made, extents, offset, range(len(extents)) if order is None else _axis_order(order, len(extents)))
     for leaf in made._leaves():
         leaf._allocate()
-        if leaf.grad is not None:
-            _snode.attach(leaf.grad, extents, leaf._offset, leaf._order)
+        for kind in kinds:
+            _derivatives.place(leaf, kind)
     return made
 
 
-def ndarray(dtype: Any, shape: int | Sequence[int], needs_grad: bool = False) -> Any:
+def ndarray(dtype: Any, shape: int | Sequence[int], needs_grad: bool = False, needs_dual: bool = False) -> Any:
     """An array of zeros, to be passed to parameters annotated with `ti.types.ndarray()`."""
     if isinstance(dtype, StructType):
         raise TaichiRuntimeError("an ndarray cannot hold structs: use a struct field")
@@ -375,8 +377,11 @@ def ndarray(dtype: Any, shape: int | Sequence[int], needs_grad: bool = False) ->
     made._cell = _current_cell()
     made._place(extents, [0] * len(extents), range(len(extents)), True)
     made._allocate()
-    if needs_grad:
-        made.grad = ndarray(dtype, shape)
+    _derivatives.primals.add(made)
+    for kind in ["grad"] * bool(needs_grad) + ["dual"] * bool(needs_dual):
+        if not is_real(made.dtype):
+            raise TaichiRuntimeError(f"{made.dtype} is not supported for ndarray with `needs_{kind}=True`.")
+        _derivatives.link(made, kind, ndarray(dtype, shape))
     return made
 
 

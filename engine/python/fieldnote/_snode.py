@@ -112,13 +112,17 @@ class SNode:
 
     bitmasked = dynamic = quant_array = pointer
 
-    def lazy_grad(self) -> NoReturn:
-        """Not supported."""
-        from ._unsupported import refuse
+    def lazy_grad(self) -> None:
+        """Gives a gradient to each field of floats that has been placed under this node."""
+        from ._derivatives import place_under
 
-        refuse("lazy_grad", "automatic differentiation")
+        place_under(self, "grad")
 
-    lazy_dual = lazy_grad
+    def lazy_dual(self) -> None:
+        """As `lazy_grad`, for the duals of forward mode."""
+        from ._derivatives import place_under
+
+        place_under(self, "dual")
 
     def deactivate_all(self) -> None:
         """Has no effect on a dense tree."""

@@ -7,7 +7,6 @@ from .exceptions import UnsupportedError
 _FEATURES = {
     "ahead-of-time compilation": "aot",
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
-    "automatic differentiation": "ad stop_grad",
     "sparse fields": "activate deactivate deactivate_all_snodes is_active append length sparse",
     "sparse matrices and solvers": "linalg sparse_matrix_builder types.sparse_matrix_builder",
     "parallel algorithms": "algorithms",

@@ -49,5 +49,9 @@ class DivisionByZeroError(TaichiRuntimeError, ZeroDivisionError):
     """A kernel divided an integer by zero."""
 
 
+class GradientError(TaichiRuntimeError):
+    """A derivative cannot be computed, or would be wrong."""
+
+
 class InternalError(TaichiRuntimeError):
     """A bug in fieldnote itself. Fields and kernels stay usable."""

@@ -186,7 +186,7 @@ impl Session {
 
     /// # Safety
     /// The addresses, of the destination and the source, must be of live device memory with these layouts.
-    unsafe fn rearrange(&self, addresses: [u64; 2], to: &Layout, from: &Layout) -> Result<()> {
+    pub(crate) unsafe fn rearrange(&self, addresses: [u64; 2], to: &Layout, from: &Layout) -> Result<()> {
         let (steps, types) = (steps(to, from), [to.ty, from.ty]);
         if to.count() == 0 || (to.count() <= FEW && self.device().info().is_host) {
             // SAFETY: the caller's promise, and the addresses are pointers.

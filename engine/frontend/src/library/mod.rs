@@ -68,6 +68,7 @@ pub enum Special {
     StaticPrint,
     Grouped,
     LoopConfig,
+    StopGradient,
     Hint,
     Address,
 }

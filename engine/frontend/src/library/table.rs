@@ -57,6 +57,7 @@ pub static TABLE: &[Entry] = table! {
     "loop_config"("block_dim?", "serialize?", "parallelize?", "block_dim_adaptive?", "bit_vectorize?")
         Op::Special(Special::LoopConfig), "Sets up the next loop. With `serialize=True` it runs in order.";
     "assume_in_range"("val", "base", "low", "high") Op::First, "A hint that is accepted; returns `val`.";
+    "stop_grad"("x") Op::Special(Special::StopGradient), "Treats the field as a constant in this block's derivative.";
     "block_local"("*fields") Op::Special(Special::Hint), "A hint that is accepted and has no effect.";
     "cache_read_only"("*fields") Op::Special(Special::Hint), "A hint that is accepted and has no effect.";
     "no_activate"("*fields") Op::Special(Special::Hint), "A hint that is accepted and has no effect.";

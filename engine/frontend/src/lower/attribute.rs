@@ -159,6 +159,7 @@ impl<'py> Lowerer<'_, 'py> {
         let name = key.to_str()?;
         let found = match (&array.elements, name) {
             (Elements::Struct(members), _) if members.get(name).is_some() => members.get(name).cloned(),
+            (_, "grad" | "dual") => return self.derivative(array, key),
             (_, "shape") => Some(Val::numbers(array.shape.iter().copied())),
             (_, "fill") => Some(Staged::Method(base.clone(), key.clone()).into()),
             (Elements::Numeric { place, .. }, "dtype") => Some(Val::constant(DataType::of(self.py, place.ty))),

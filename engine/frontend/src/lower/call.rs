@@ -374,6 +374,7 @@ impl<'py> Lowerer<'_, 'py> {
                 TaichiCompilationError,
                 "ti.get_addr is not supported: the engine chooses each field's layout, and may move the field"
             ),
+            Special::StopGradient => self.stop_gradient(&args[0])?,
             Special::Hint | Special::StaticPrint => {}
         }
         Ok(Val::None)

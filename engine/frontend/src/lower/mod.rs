@@ -7,6 +7,7 @@ mod call;
 mod choice;
 mod expr;
 mod format;
+mod gradient;
 mod inline;
 mod loops;
 mod observe;
@@ -249,7 +250,11 @@ impl<'py> Lowerer<'_, 'py> {
             let value = match (&param.passing, &param.annotation) {
                 (Passing::Array(class), _) => {
                     let (number, signature) = arrays.next().expect("each array has its signature");
-                    self.array_argument(number, signature, class.clamp, &name.text)
+                    let array = self.array_argument(number, signature, class.clamp, &name.text);
+                    if class.is_constant {
+                        self.stop_gradient(&array)?;
+                    }
+                    array
                 }
                 (Passing::Scalar(_) | Passing::Compound, Some(annotation)) => {
                     let builder = self.math.builder();

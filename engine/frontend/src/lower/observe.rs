@@ -22,7 +22,7 @@ use crate::value::{Object, Record, Val};
 type Any<'py> = Bound<'py, PyAny>;
 
 pub struct Reader<'a, 'py> {
-    roots: &'a Roots<'a, 'py>,
+    pub roots: &'a Roots<'a, 'py>,
     pub guards: Guards,
     registers: Vec<Any<'py>>,
     /// Where each object was first met.

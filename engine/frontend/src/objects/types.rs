@@ -255,17 +255,19 @@ pub struct ArrayType {
     pub ndim: Option<usize>,
     /// Whether an index out of range moves to the nearest element.
     pub clamp: bool,
+    /// Whether no derivative passes through what is read from the array.
+    pub is_constant: bool,
 }
 
 #[pymethods]
 impl ArrayType {
     #[new]
-    fn new(dtype: Option<&Bound<PyAny>>, ndim: Option<usize>, clamp: bool) -> PyResult<Self> {
+    fn new(dtype: Option<&Bound<PyAny>>, ndim: Option<usize>, clamp: bool, is_constant: bool) -> PyResult<Self> {
         let (element, shape) = match dtype.map(|dtype| (dtype, dtype.cast::<MatrixType>())) {
             None => (None, None),
             Some((_, Ok(matrix))) => (Some(matrix.get().element), Some(matrix.get().shape)),
             Some((dtype, _)) => (Some(DataType::require(dtype)?), Some(Shape::Scalar)),
         };
-        Ok(ArrayType { element, shape, ndim, clamp })
+        Ok(ArrayType { element, shape, ndim, clamp, is_constant })
     }
 }

@@ -104,7 +104,7 @@ def ndarray(
         raise ValueError("element_dim and element_shape are gone: give a vector or matrix type as the dtype")
     if boundary not in ("unsafe", "clamp"):
         raise ValueError(f"boundary must be 'unsafe' or 'clamp', not {boundary!r}")
-    return _core.ArrayType(dtype, ndim, boundary == "clamp")
+    return _core.ArrayType(dtype, ndim, boundary == "clamp", needs_grad is False)
 
 
 def _kind(dtype: Any) -> str:

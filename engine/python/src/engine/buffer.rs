@@ -6,6 +6,7 @@ use fieldnote_runtime::{HostView, Layout};
 use pyo3::buffer::{ElementType, PyUntypedBuffer};
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
 /// An array in this process's memory, which stays in place while this lives.
 pub struct HostArray {
@@ -55,6 +56,17 @@ impl HostArray {
         let shape = buffer.shape().iter().map(|&extent| extent as u64).collect();
         let strides = buffer.strides().iter().map(|&stride| stride as i64 / size as i64).collect();
         Ok(Some(HostArray { view: HostView { pointer, layout: Layout { ty, shape, strides } }, buffer }))
+    }
+
+    /// A read-only copy with the same strides. It shares the bytes of the `last` copy, if those are still the same.
+    pub fn duplicate(&self, py: Python, last: &mut Option<Py<PyBytes>>) -> PyResult<HostArray> {
+        let range = self.view.range();
+        // SAFETY: the buffer keeps the range valid.
+        let bytes = unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) };
+        last.take_if(|last| last.as_bytes(py) != bytes);
+        let buffer = PyUntypedBuffer::get(last.get_or_insert_with(|| PyBytes::new(py, bytes).unbind()).bind(py))?;
+        let pointer = buffer.buf_ptr().cast::<u8>().wrapping_add(self.view.pointer as usize - range.start);
+        Ok(HostArray { view: HostView { pointer, layout: self.view.layout.clone() }, buffer })
     }
 
     pub fn is_writable(&self) -> bool {

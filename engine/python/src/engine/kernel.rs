@@ -22,6 +22,7 @@ use pyo3::types::{PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 use smallvec::SmallVec;
 
+use super::gradient::{self, Derivable, Operands};
 use super::launch::{Memories, Specialisation};
 use super::reports::Origin;
 use super::signature::Arguments;
@@ -108,6 +109,7 @@ impl Kernel {
         receiver: Option<&Any<'py>>,
         args: &Bound<'py, PyTuple>,
         keywords: Option<&Bound<'py, PyDict>>,
+        is_gradient: bool,
     ) -> PyResult<Any<'py>> {
         let (py, function) = (this.py(), this.as_super());
         if session::in_kernel() {
@@ -134,7 +136,15 @@ impl Kernel {
         kernel.launches.store(count, Relaxed);
         chosen.used.store(count, Relaxed);
         let began = engine.profile.then(Instant::now);
-        let results = chosen.launch(py, &engine, &call.arguments, &mut call.memories)?;
+        let results = if is_gradient || gradient::is_active() {
+            let operands = Operands::new(&roots, chosen, call.arguments, call.storages)?;
+            if is_gradient {
+                return gradient::launch_gradient(py, &engine, operands).map(|()| py.None().into_bound(py));
+            }
+            gradient::launch(this, &args, &engine, operands)?
+        } else {
+            chosen.launch(py, &engine, &call.arguments, &mut call.memories)?
+        };
         if let Some(seconds) = began.map(|began| began.elapsed().as_secs_f64()) {
             let name = function.get().source(py)?.name.clone();
             let mut times = TIMES.lock();
@@ -231,13 +241,14 @@ fn specialise(engine: &Engine, roots: &Roots, call: &mut Call) -> PyResult<Speci
     if engine.print_ir {
         py.import("builtins")?.call_method1("print", (program.to_string(),))?;
     }
-    let origin = Arc::new(Origin { sites, names });
+    let (origin, derivable) = (Arc::new(Origin { sites, names }), Derivable::new(program.clone()));
+    call.storages = storages;
     let executable = py.detach(|| engine.session.compile(program, origin.clone())).map_err(|error| match error {
         Error::Refused(refusal) => lower::locate(py, raise(error), &origin.sites, refusal.site()),
         _ => raise(error),
     })?;
     let (signatures, (used, successor)) = (call.arguments.signatures.to_vec(), Default::default());
-    Ok(Specialisation { guards, signatures, bindings, groups, executable, origin, used, successor })
+    Ok(Specialisation { guards, signatures, bindings, groups, executable, origin, derivable, used, successor })
 }
 
 /// The Python value of what a kernel yielded.
@@ -270,12 +281,22 @@ impl Kernel {
         args: &Bound<'py, PyTuple>,
         keywords: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Any<'py>> {
-        contain_panics(|| Kernel::call(this, None, args, keywords))
+        contain_panics(|| Kernel::call(this, None, args, keywords, false))
     }
 
     fn __get__<'py>(this: Bound<'py, Self>, instance: Option<Any<'py>>, _owner: &Any) -> PyResult<Any<'py>> {
         let Some(receiver) = instance else { return Ok(this.into_any()) };
         Ok(Bound::new(this.py(), BoundKernel { kernel: this.unbind(), receiver: receiver.unbind() })?.into_any())
+    }
+
+    /// Takes the kernel's arguments, and adds to the gradients of what it reads, given those of what it writes.
+    #[pyo3(signature = (*args, **keywords))]
+    fn grad<'py>(
+        this: &Bound<'py, Self>,
+        args: &Bound<'py, PyTuple>,
+        keywords: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Any<'py>> {
+        contain_panics(|| Kernel::call(this, None, args, keywords, true))
     }
 
     /// The counts of launches, builds and living specialisations, and the last build.
@@ -303,7 +324,13 @@ impl BoundKernel {
     #[pyo3(signature = (*args, **keywords))]
     fn __call__<'py>(&self, args: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>) -> PyResult<Any<'py>> {
         let py = args.py();
-        contain_panics(|| Kernel::call(self.kernel.bind(py), Some(self.receiver.bind(py)), args, keywords))
+        contain_panics(|| Kernel::call(self.kernel.bind(py), Some(self.receiver.bind(py)), args, keywords, false))
+    }
+
+    #[pyo3(signature = (*args, **keywords))]
+    fn grad<'py>(&self, args: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>) -> PyResult<Any<'py>> {
+        let py = args.py();
+        contain_panics(|| Kernel::call(self.kernel.bind(py), Some(self.receiver.bind(py)), args, keywords, true))
     }
 
     fn __getattr__<'py>(&self, name: &Bound<'py, PyString>) -> PyResult<Any<'py>> {

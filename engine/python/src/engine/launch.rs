@@ -24,6 +24,7 @@ pub struct Specialisation {
     pub groups: Groups,
     pub executable: Executable,
     pub origin: Arc<Origin>,
+    pub derivable: super::gradient::Derivable,
     /// The kernel's count of launches when this was last used.
     pub used: AtomicU64,
     /// The specialisation that was launched after this one last time, as a guess for next time.

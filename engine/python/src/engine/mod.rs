@@ -1,6 +1,7 @@
 //! Starts and stops the engine, and joins the language to the runtime.
 
 mod buffer;
+mod gradient;
 mod kernel;
 mod launch;
 mod reports;
@@ -103,5 +104,6 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(stop, module)?)?;
     module.add_function(wrap_pyfunction!(sync, module)?)?;
     module.add_function(wrap_pyfunction!(cpu_count, module)?)?;
+    gradient::register(module)?;
     transfer::register(module)
 }

@@ -28,6 +28,15 @@ fn with_tensor(
     contain_panics(|| transfer(&engine.session, tensor).map_err(raise))
 }
 
+/// As [`with_tensor`], for a transfer that changes the field.
+fn overwrite(
+    field: &Bound<FieldBase>,
+    transfer: impl FnOnce(&Session, &Tensor) -> fieldnote_runtime::Result<()>,
+) -> PyResult<()> {
+    fieldnote_frontend::gradient::before_write(field.py(), field.get().storage()?, None)?;
+    with_tensor(field, transfer)
+}
+
 fn require_shape(field: &Bound<FieldBase>, shape: &[u64]) -> PyResult<()> {
     let own = &field.get().storage()?.placement()?.layout.shape;
     if own != shape {
@@ -53,7 +62,7 @@ fn matching_array(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<Ho
 fn upload(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<()> {
     let array = matching_array(field, array)?;
     // SAFETY: the buffer keeps the view valid, and it was found to be aligned.
-    with_tensor(field, |session, tensor| unsafe { session.upload(tensor, &array.view) })
+    overwrite(field, |session, tensor| unsafe { session.upload(tensor, &array.view) })
 }
 
 /// Fills an array that was just made for the purpose.
@@ -71,7 +80,7 @@ fn download(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<()> {
 fn copy(field: &Bound<FieldBase>, source: &Bound<FieldBase>) -> PyResult<()> {
     let source = source.get().storage()?.tensor(field.py())?;
     require_shape(field, &source.layout().shape)?;
-    with_tensor(field, |session, tensor| session.copy(tensor, source))
+    overwrite(field, |session, tensor| session.copy(tensor, source))
 }
 
 #[pyfunction]
@@ -80,7 +89,7 @@ fn fill(field: &Bound<FieldBase>, value: &Bound<PyAny>) -> PyResult<()> {
     let shape = if let Val::Num(_) = value { Shape::Scalar } else { storage.element };
     let values: Vec<_> =
         Math::python().fit(&value, storage.ty, shape)?.items.iter().map(|it| it.to_const(storage.ty)).collect();
-    with_tensor(field, |session, tensor| session.fill(tensor, &values))
+    overwrite(field, |session, tensor| session.fill(tensor, &values))
 }
 
 /// A field's memory as NumPy can wrap it. It keeps that memory alive, but not the field.
