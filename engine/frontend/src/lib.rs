@@ -7,6 +7,7 @@
 #[macro_use]
 pub mod error;
 
+mod census;
 pub mod defaults;
 pub mod foreign;
 pub mod gradient;

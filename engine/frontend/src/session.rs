@@ -45,6 +45,15 @@ pub fn current(py: Python) -> PyResult<Arc<Engine>> {
     existing().ok_or_else(|| TaichiRuntimeError::new_err("ti.init() has not been called"))
 }
 
+/// Raises the fault of a kernel that a GPU still had queued, so that no read shows results that were never computed.
+#[inline]
+pub fn settle(py: Python) -> PyResult<()> {
+    if fieldnote_runtime::gpu::has_unsynced_launches() {
+        py.import("fieldnote._core")?.call_method0("sync")?;
+    }
+    Ok(())
+}
+
 pub fn replace(engine: Option<Engine>) {
     let old = std::mem::replace(&mut *CURRENT.lock(), engine.map(Arc::new));
     drop(old);
@@ -70,7 +79,7 @@ pub fn on_behalf_of_kernel<T>(run: impl FnOnce() -> T) -> T {
 pub fn raise(error: Error) -> PyErr {
     let message = error.to_string();
     match error {
-        Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
+        Error::OutOfMemory { .. } => PyMemoryError::new_err(message + &Python::attach(crate::census::largest_fields)),
         Error::Refused(_) => TaichiCompilationError::new_err(message),
         Error::Internal(_) => InternalError::new_err(message),
         _ => TaichiRuntimeError::new_err(message),

@@ -150,6 +150,7 @@ impl Storage {
     /// Reads the scalar, or the whole cell, that starts at an offset from [`locate`](Self::locate).
     #[inline]
     pub fn read(&self, py: Python, at: i64, shape: Shape) -> PyResult<Mat> {
+        session::settle(py)?;
         let (tensor, placement) = (self.tensor(py)?, self.placement()?);
         Mat::build(shape, |position| Ok(tensor.get(at + placement.component_offset(position)).map_err(raise)?.into()))
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 
@@ -38,8 +39,8 @@ TRACE, DEBUG, INFO, WARN, ERROR, CRITICAL = _LEVELS = "trace", "debug", "info", 
 _IGNORED = """
     ad_stack_size advanced_optimization allow_nv_shader_extension auto_mesh_local_default_occupacy
     cache_loop_invariant_global_vars cfg_optimization cpu_block_dim_adaptive cuda_stack_limit default_cpu_block_dim
-    default_gpu_block_dim demote_dense_struct_fors demote_no_access_mesh_fors detect_read_only device_memory_GB
-    device_memory_fraction experimental_auto_mesh_local flatten_if force_scalarize_matrix gdb_trigger gpu_max_reg
+    default_gpu_block_dim demote_dense_struct_fors demote_no_access_mesh_fors detect_read_only
+    experimental_auto_mesh_local flatten_if force_scalarize_matrix gdb_trigger gpu_max_reg
     half2_vectorization lower_access make_block_local make_cpu_multithreading_loop make_mesh_block_local
     make_thread_local max_block_dim mesh_localize_all_attr_mappings mesh_localize_from_end_mapping
     mesh_localize_to_end_mapping move_loop_invariant_outside_if num_compile_threads offline_cache_cleaning_factor
@@ -64,6 +65,7 @@ class Config:
         self.fast_math = True
         self.random_seed = 0
         self.cpu_max_num_threads = _core.cpu_count()
+        self.device_memory_GB = self.device_memory_fraction = 0.0
         self.offline_cache = True
         self.offline_cache_file_path = os.path.join(caches, "fieldnote")
         self.kernel_profiler = False
@@ -72,6 +74,8 @@ class Config:
 
 
 cfg = Config()
+# A GPU's last fault would go unseen, and its driver must be idle before the process unloads it.
+atexit.register(_core.sync)
 
 
 def _from_environment(name: str, default: Any) -> Any:
@@ -104,11 +108,14 @@ def _choose_arch(wanted: list[Arch], enable_fallback: bool) -> Arch:
     reasons = []
     for arch in wanted:
         try:
-            _core.device_name(arch.name)
+            device = _core.describe_device(arch.name)
         except TaichiRuntimeError as error:
             reasons.append(f"{arch.name}: {error}")
-        else:
+            continue
+        # A software driver is slower than the CPU back end, so it runs only where it is asked for alone.
+        if len(wanted) == 1 or not device.get("is_software"):
             return arch
+        reasons.append(f"{arch.name}: {device['name']} is a software driver")
     if not enable_fallback:
         raise TaichiRuntimeError(f"no wanted back end is available ({'; '.join(reasons)})")
     if is_logging_effective(WARN):
@@ -128,6 +135,7 @@ def init(
     `arch` is `ti.cpu` (the default), `ti.gpu`, `ti.cuda`, `ti.vulkan` or `ti.opengl`. `default_fp` and `default_ip`
     are what `float` and `int` mean. The options are `debug`, `check_out_of_bound`, `fast_math`, `random_seed`,
     `cpu_max_num_threads`, `offline_cache`, `offline_cache_file_path`, `kernel_profiler`, `print_ir` and `log_level`.
+    `device_memory_GB` and `device_memory_fraction` cap what a GPU may hold, and reserve nothing.
     Each may also come from a variable such as `TI_DEBUG`. Taichi's other options are accepted and ignored.
     """
     new = Config()

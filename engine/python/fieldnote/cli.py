@@ -6,7 +6,7 @@ import runpy
 import sys
 from collections.abc import Sequence
 
-from . import __version__, alias, tracebacks
+from . import __version__, _core, alias, tracebacks
 
 
 def _run_program(target: str, arguments: list[str], *, module: bool) -> int:
@@ -20,6 +20,7 @@ def _run_program(target: str, arguments: list[str], *, module: bool) -> int:
             runpy.run_module(target, run_name="__main__", alter_sys=True)
         else:
             runpy.run_path(os.path.abspath(target), run_name="__main__")
+        _core.sync()
     except (Exception, KeyboardInterrupt) as error:
         tracebacks.shorten(error)
         sys.excepthook(type(error), error, error.__traceback__)
@@ -55,6 +56,12 @@ def _install(options: argparse.Namespace) -> int:
     return 0
 
 
+def _doctor(_: argparse.Namespace) -> int:
+    from . import doctor
+
+    return doctor.run()
+
+
 def _notebook_options() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fieldnote run X.ipynb", add_help=False)
     parser.add_argument("-o", "--output", metavar="FILE", help="save the notebook here with its outputs")
@@ -79,6 +86,10 @@ def _parser() -> argparse.ArgumentParser:
     install = commands.add_parser("install", help="register the kernel for another environment's Jupyter")
     install.add_argument("--prefix", help="that environment's folder (default: every Jupyter of this user)")
     install.set_defaults(command=_install)
+
+    commands.add_parser("doctor", help="list the back ends, their limits, and why one is missing").set_defaults(
+        command=_doctor
+    )
 
     return parser
 

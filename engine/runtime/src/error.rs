@@ -6,7 +6,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("out of memory: cannot allocate {} on {device}, which has {} free of {}", size(*.wanted), size((*.limit).saturating_sub(*.used).into()), size((*.limit).into()))]
+    #[error("out of memory: cannot allocate {} on {device}, which has {} free of {}", size_text(*.wanted), size_text((*.limit).saturating_sub(*.used).into()), size_text((*.limit).into()))]
     OutOfMemory { device: String, wanted: u128, used: u64, limit: u64 },
     #[error("this field's memory was freed by ti.reset() or destroy()")]
     Freed,
@@ -23,7 +23,8 @@ pub enum Error {
     Internal(String),
 }
 
-fn size(bytes: u128) -> String {
+/// A number of bytes, for people.
+pub fn size_text(bytes: u128) -> String {
     let power = (bytes.max(1).ilog(1024) as usize).min(4);
     format!("{:.1} {}", bytes as f64 / 1024f64.powi(power as i32), ["B", "KiB", "MiB", "GiB", "TiB"][power])
 }

@@ -23,7 +23,7 @@ pub use cache::Provenance;
 pub use copy::{HostView, Shared};
 pub use device::{Arch, Code, Compiled, Device, DeviceInfo, Launch, Memory};
 pub use disk::build_id;
-pub use error::{Error, Result};
+pub use error::{Error, Result, size_text};
 pub use executable::{Executable, TaskReport};
 pub use fieldnote_passes::Options as CompileOptions;
 pub use interpreter::Interpreter;

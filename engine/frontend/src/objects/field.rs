@@ -248,6 +248,7 @@ impl FieldBase {
         let (py, indices) = (key.py(), self.indices(key)?);
         if let (Contents::Numeric { storage, component }, Shape::Scalar) = (&self.contents, self.element()) {
             let at = storage.locate(&indices, *component)?;
+            session::settle(py)?;
             return Num::from(storage.tensor(py)?.get(at).map_err(session::raise)?).to_python(py);
         }
         match self.view(py, &indices)? {

@@ -12,8 +12,8 @@ use std::path::PathBuf;
 
 use fieldnote_frontend::objects::DataType;
 use fieldnote_frontend::session::{self, Engine, raise};
-use fieldnote_frontend::{defaults, fail, storage};
-use fieldnote_runtime::{Arch, CompileOptions, Options, Reports, Session};
+use fieldnote_frontend::{defaults, storage};
+use fieldnote_runtime::{CompileOptions, Options, Reports, Session};
 use pyo3::prelude::*;
 
 /// The attributes of `ti.cfg` that the engine acts on.
@@ -29,34 +29,27 @@ struct Config<'py> {
     random_seed: i128,
     cpu_max_num_threads: usize,
     offline_cache: bool,
+    #[pyo3(attribute("device_memory_GB"))]
+    device_memory_gb: f64,
+    device_memory_fraction: f64,
     offline_cache_file_path: PathBuf,
-}
-
-fn open(arch: &str) -> PyResult<std::sync::Arc<dyn fieldnote_runtime::Device>> {
-    match Arch::ALL.into_iter().find(|known| known.name() == arch) {
-        Some(arch) => crate::devices::open(arch).map_err(raise),
-        None => fail!(TaichiRuntimeError, "fieldnote has no {arch} back end"),
-    }
-}
-
-/// The name of a back end's device. Raises, with the reason, if there is none.
-#[pyfunction]
-fn device_name(arch: &str) -> PyResult<String> {
-    Ok(open(arch)?.info().name.clone())
 }
 
 /// Makes a new session. Living fields move to its device.
 #[pyfunction]
 fn start(py: Python, arch: &str, config: Config) -> PyResult<()> {
     sync(py)?;
+    let device = crate::devices::open(arch)?;
+    let caps =
+        [config.device_memory_gb * 2f64.powi(30), config.device_memory_fraction * device.info().memory_bytes as f64];
     let options = Options {
         compile: CompileOptions { check_bounds: config.check_out_of_bound, fast_math: config.fast_math },
         random_seed: config.random_seed as u64,
         threads: Some(config.cpu_max_num_threads.max(1)),
-        memory_limit: None,
+        memory_limit: caps.into_iter().filter(|&cap| cap > 0.0 && !device.info().is_host).map(|cap| cap as u64).min(),
         cache_dir: config.offline_cache.then_some(config.offline_cache_file_path),
     };
-    let (session, living) = (Session::new(open(arch)?, options), storage::living());
+    let (session, living) = (Session::new(device, options), storage::living());
     let move_to =
         |session: &Session| living.iter().filter_map(|it| it.allocated()).try_for_each(|it| session.adopt(it));
     if let Err(error) = move_to(&session) {
@@ -99,7 +92,6 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     fieldnote_frontend::objects::register(module)?;
     module.add_class::<kernel::Kernel>()?;
     module.add_function(wrap_pyfunction!(kernel::kernel_times, module)?)?;
-    module.add_function(wrap_pyfunction!(device_name, module)?)?;
     module.add_function(wrap_pyfunction!(start, module)?)?;
     module.add_function(wrap_pyfunction!(stop, module)?)?;
     module.add_function(wrap_pyfunction!(sync, module)?)?;

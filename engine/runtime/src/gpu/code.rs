@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fieldnote_ir::{Const, Program};
 use fieldnote_passes::gpu::{self, Bindings, Kernel, Placement, Source};
@@ -178,6 +179,7 @@ impl Code for Task {
         }
         let number = if kernel.messages.is_empty() { 0 } else { queue.enrol(launch.origin, kernel) };
         queue.is_busy = true;
+        super::UNSYNCED.store(true, Relaxed);
         let (groups, most) = (kernel.grid.groups(count), if kernel.grid.one_at_a_time { 1 } else { target.max_groups });
         let mut arguments: SmallVec<[u8; 256]> = smallvec![0; kernel.argument_bytes];
         for first in (0..groups).step_by(most as usize) {

@@ -9,7 +9,7 @@ mod queue;
 mod simulator;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 
 use fieldnote_ir::Program;
@@ -23,6 +23,14 @@ use queue::Queue;
 
 /// How many forks lie between the first process and this one.
 static GENERATION: AtomicU32 = AtomicU32::new(0);
+
+static UNSYNCED: AtomicBool = AtomicBool::new(false);
+
+/// Whether anything has been launched on a GPU since the last sync. It costs less than asking the device.
+#[inline]
+pub fn has_unsynced_launches() -> bool {
+    UNSYNCED.load(Relaxed)
+}
 
 /// An open device. It is never closed, since fields outlive sessions.
 pub struct Gpu {
@@ -116,6 +124,7 @@ impl Device for &'static Gpu {
 
     fn sync(&self, reports: &mut Reports) -> Result<()> {
         let mut queue = self.queue()?;
+        UNSYNCED.store(false, Relaxed);
         let (_senders, unread) = (queue.collect()?, std::mem::take(&mut queue.unread));
         drop(queue);
         unread.prints.into_iter().for_each(|event| reports.add_print(event));
