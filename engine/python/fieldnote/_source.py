@@ -163,7 +163,7 @@ def add_frames(error: BaseException, stack: list[tuple[str, str, int]]) -> None:
     for file, name, line in reversed(stack):
         # A generator that never starts has a frame, and that frame holds on to no other.
         code = _placeholder.__code__.replace(co_filename=file, co_name=name, co_qualname=name, co_firstlineno=line)
-        traceback = TracebackType(traceback, FunctionType(code, {"__name__": "__kernel__"})().gi_frame, -1, line)
+        traceback = TracebackType(traceback, FunctionType(code, {"__name__": "__kernel__"})().gi_frame, 0, line)
     error.__traceback__ = traceback
 
 
