@@ -208,8 +208,14 @@ impl Kernel {
             .transpose()?
             .flatten();
         let previous_cell = self.build.lock().as_ref().and_then(|build| build.cell);
-        *self.build.lock() =
-            Some(Build { changed, reason, cell, previous_cell, seconds, tasks: built.executable.reports.iter().map(task).collect() });
+        *self.build.lock() = Some(Build {
+            changed,
+            reason,
+            cell,
+            previous_cell,
+            seconds,
+            tasks: built.executable.reports.iter().map(task).collect(),
+        });
         self.builds.fetch_add(1, Relaxed);
 
         let mut old_globals = 0;
