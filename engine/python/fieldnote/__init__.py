@@ -44,6 +44,7 @@ ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 _LAZY = {"show": "display", "animate": "display", "ui": "ui", "tools": "tools", "math": "math", "profiler": "profiler"}
 _LAZY["ad"] = "ad"
 _LAZY |= dict.fromkeys(["GUI", "rgb_to_hex", "hex_to_rgb"], "gui")
+_LAZY["_lib"] = "_lib"
 _LAZY |= dict.fromkeys(["eig", "polar_decompose", "randn", "solve", "svd", "sym_eig"], "decompositions")
 
 
