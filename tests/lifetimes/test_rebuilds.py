@@ -1,6 +1,7 @@
 """A launch sees Python's present state, and compiles only what changed."""
 
 import enum
+import math
 import random
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -166,8 +167,27 @@ def test_a_number_that_keeps_changing_stops_compiling():
         time = frame * 0.25
         draw()
         assert wave[3] == 3.5 * time
-        assert frame < 3 or not compiled(draw)
-    assert draw._history[2] <= 9
+        assert builds(draw) <= 2
+
+
+def test_a_changing_number_keeps_pythons_precision_and_can_still_decide_things():
+    sides = [ti.field(ti.f64, ()), ti.field(ti.f64, ())]
+    clock = types.SimpleNamespace(step=0, time=1e9, aim=ti.Vector([0.0, 1.0]))
+
+    def value():
+        phase = math.sin(clock.time * 0.1) + (clock.aim * 2).norm() + {0: 5, 1: 7}.get(clock.step % 2)
+        return phase if clock.step % 4 < 2 else -phase
+
+    @ti.kernel
+    def run(one: ti.f64):
+        phase = ti.f64(math.sin(clock.time * 0.1) + (clock.aim * 2).norm() + {0: 5, 1: 7}.get(clock.step % 2))
+        sides[clock.step % 2][None] = one * phase if clock.step % 4 < 2 else -phase
+
+    for step in [*range(40), 2**40 + 1, 3]:
+        clock.step, clock.time, clock.aim.x = step, clock.time + 0.37, step % 100 + 0.5
+        run(1)
+        assert sides[step % 2][None] == pytest.approx(value(), rel=1e-12)
+    assert builds(run) <= 7
 
 
 def test_threads_share_a_kernel():

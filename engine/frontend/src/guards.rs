@@ -13,7 +13,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat, PyList, PyString, PyTuple, PyWeakrefReference};
 use smallvec::SmallVec;
 
-use crate::math::Mat;
+use crate::math::live::{Formulas, Numbers};
+use crate::math::{Mat, Num, Shape};
 use crate::objects::{Contents, FieldBase, Function, Matrix, Method, Struct};
 use crate::storage::{Placement, Storage};
 
@@ -64,6 +65,11 @@ pub enum Expect {
     /// An undecorated function with this code.
     Code(Py<PyAny>),
     Matrix(Mat),
+    /// A number or a matrix of any value, whose items are the live numbers from `first` on.
+    Live {
+        shape: Shape,
+        first: usize,
+    },
     /// A struct or a struct field, of this type if it has one, with these members.
     Struct {
         is_field: bool,
@@ -86,6 +92,7 @@ pub struct Step {
 #[derive(Default)]
 pub struct Guards {
     pub steps: Vec<Step>,
+    pub formulas: Formulas,
 }
 
 pub type Storages = SmallVec<[Arc<Storage>; 8]>;
@@ -185,13 +192,26 @@ fn refers_to(py: Python, reference: &Py<PyWeakrefReference>, object: *mut pyo3::
     reference.bind(py).upgrade().is_some_and(|target| target.as_ptr() == object)
 }
 
+/// The value of a number or a matrix.
+#[inline]
+pub fn numeric(object: &Any) -> Option<Mat> {
+    match object.cast::<Matrix>() {
+        Ok(matrix) => matrix.try_borrow().ok()?.read(object.py()).ok(),
+        Err(_) => Num::from_python(object).ok()?.map(Mat::from),
+    }
+}
+
 impl Expect {
     #[inline]
-    fn admits(&self, object: &Any, registers: &[Any], storages: &mut Storages) -> bool {
+    fn admits(&self, object: &Any, registers: &[Any], storages: &mut Storages, numbers: &mut Numbers) -> bool {
         let py = object.py();
         match self {
             Expect::Anything => true,
             Expect::Absent => false,
+            Expect::Live { shape, first } => numeric(object).is_some_and(|found| {
+                found.shape == *shape
+                    && (*first..).zip(found.items).all(|(id, item)| Formulas::accept(numbers, id, item))
+            }),
             Expect::Equal(constant) => same_constant(object, constant.bind(py)),
             Expect::SameAs(register) => object.is(&registers[register.0]),
             Expect::Identical(reference) => refers_to(py, reference, object.as_ptr()),
@@ -201,13 +221,10 @@ impl Expect {
                 object.is_exact_instance_of::<pyo3::types::PyFunction>()
                     && object.getattr(intern!(py, "__code__")).is_ok_and(|found| found.is(code))
             }
-            Expect::Matrix(expected) => {
-                let found = object.cast::<Matrix>().ok().and_then(|matrix| matrix.try_borrow().ok()?.read(py).ok());
-                found.is_some_and(|found| {
-                    found.shape == expected.shape
-                        && found.items.iter().zip(&expected.items).all(|(a, b)| a.is_identical(*b))
-                })
-            }
+            Expect::Matrix(expected) => numeric(object).is_some_and(|found| {
+                found.shape == expected.shape
+                    && found.items.iter().zip(&expected.items).all(|(a, b)| a.is_identical(*b))
+            }),
             Expect::Struct { is_field: true, class, .. } => {
                 match object.cast::<FieldBase>().map(|it| &it.get().contents) {
                     Ok(Contents::Struct { class: found, .. }) => {
@@ -245,20 +262,65 @@ impl Expect {
 }
 
 impl Guards {
-    /// Finds the fields for a launch, or gives the first step that no longer holds.
-    pub fn check(&self, roots: &Roots, storages: &mut Storages) -> PyResult<Option<Register>> {
+    /// Runs the steps. `excuse` may let one that does not hold pass.
+    #[inline]
+    fn run<'py>(
+        &self,
+        roots: &Roots<'_, 'py>,
+        storages: &mut Storages,
+        numbers: &mut Numbers,
+        mut excuse: impl FnMut(Register, &Any<'py>) -> bool,
+    ) -> PyResult<Option<Register>> {
         let py = roots.kernel.py();
         let mut registers = SmallVec::<[Any; 32]>::new();
         storages.clear();
         for step in &self.steps {
+            let here = Register(registers.len());
             match step.read.perform(roots, &registers) {
-                Ok(Some(object)) if step.expect.admits(&object, &registers, storages) => registers.push(object),
+                Ok(Some(object))
+                    if step.expect.admits(&object, &registers, storages, numbers) || excuse(here, &object) =>
+                {
+                    registers.push(object)
+                }
                 Ok(None) if matches!(step.expect, Expect::Absent) => registers.push(py.None().into_bound(py)),
                 Err(error) if !error.is_instance_of::<PyException>(py) => return Err(error),
-                _ => return Ok(Some(Register(registers.len()))),
+                _ => return Ok(Some(here)),
             }
         }
         Ok(None)
+    }
+
+    /// Finds a launch's fields and appends its live parameters, or gives the first step that no longer holds.
+    pub fn check(
+        &self,
+        roots: &Roots,
+        storages: &mut Storages,
+        params: &mut impl Extend<u64>,
+    ) -> PyResult<Option<Register>> {
+        let mut numbers = self.formulas.numbers();
+        let miss = self
+            .run(roots, storages, &mut numbers, |_, _| false)?
+            .or_else(|| self.formulas.evaluate(&mut numbers).err());
+        if miss.is_none() {
+            params.extend(self.formulas.params(&numbers));
+        }
+        Ok(miss)
+    }
+
+    /// The numbers and matrices that have other values now, as the user would write them, if nothing else has changed.
+    pub fn changed_numbers(&self, roots: &Roots) -> PyResult<Vec<String>> {
+        let mut changed = Vec::new();
+        let excuse = |register: Register, object: &Any| {
+            let step = &self.steps[register.0];
+            let was_numeric = match &step.expect {
+                Expect::Equal(old) => numeric(old.bind(object.py())).is_some(),
+                other => matches!(other, Expect::Matrix(_) | Expect::Live { .. }),
+            };
+            changed.push(self.spell(register, roots.kernel));
+            was_numeric && numeric(object).is_some() && !matches!(step.read, Read::Argument(_) | Read::Length(_))
+        };
+        let miss = self.run(roots, &mut Storages::new(), &mut self.formulas.numbers(), excuse)?;
+        Ok(if miss.is_none() { changed } else { Vec::new() })
     }
 
     fn parent(&self, register: Register) -> Option<Register> {

@@ -79,10 +79,8 @@ pub enum Format {
 pub struct Subject {
     /// Where the array's memory comes in a launch, unless it is a variable.
     pub binding: Option<usize>,
-    /// The extents that are known when lowering.
-    pub shape: Vec<Option<u64>>,
+    /// The least index on each axis, short of those of a vector or matrix.
     pub offset: Vec<i64>,
-    pub element_shape: Vec<usize>,
 }
 
 #[derive(Clone, Default)]

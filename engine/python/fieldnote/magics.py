@@ -104,8 +104,8 @@ def _holder(item: Any, skip: set[int], depth: int = 3) -> str:
         if type(holder) is FrameType:
             if holder.f_globals is not globals():
                 return f"a frame of {holder.f_code.co_name}, in {cells.label(holder.f_code.co_filename)}"
-        elif type(holder) in (dict, list, tuple, set, CellType) and depth:
-            if outer := _holder(holder, skip, depth - 1):
+        elif type(holder) in (dict, list, tuple, set, CellType):
+            if depth and (outer := _holder(holder, skip, depth - 1)):
                 return outer
         elif getattr(getattr(holder, "gi_frame", None), "f_globals", None) is not globals():
             return f"a {type(holder).__name__}"

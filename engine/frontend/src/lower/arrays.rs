@@ -58,12 +58,7 @@ impl<'py> Lowerer<'_, 'py> {
             self.bindings.push((Binding::Field(binding), self.reader.spell(register)));
         }
         let (array, number) = self.fields[binding];
-        let subject = Subject {
-            binding: Some(number),
-            shape: placement.shape().iter().copied().map(Some).collect(),
-            offset: placement.offset.clone(),
-            element_shape: storage.element.dims().to_vec(),
-        };
+        let subject = Subject { binding: Some(number), offset: placement.offset.clone() };
         let array = Array {
             object: Some(Object { bound: field.clone().into_any(), register: Some(register) }),
             shape: placement.shape().iter().map(|&extent| Num::int(extent)).collect(),
@@ -109,12 +104,7 @@ impl<'py> Lowerer<'_, 'py> {
         let mut place =
             Place::whole(builder.global(signature.ty, axes, 0, signature.compact), signature.ty, signature.element);
         place.clamp = clamp;
-        let subject = Arc::new(Subject {
-            binding: Some(self.bindings.len()),
-            shape: vec![None; ndim],
-            offset: vec![0; ndim],
-            element_shape: signature.element.dims().to_vec(),
-        });
+        let subject = Arc::new(Subject { binding: Some(self.bindings.len()), offset: vec![0; ndim] });
         self.bindings.push((Binding::Argument(number), name.into()));
         // In a column-major array the first axis is the one with no gaps.
         let is_unit = |axis: usize| signature.axes[axis][1] == Some(1);

@@ -20,7 +20,7 @@ impl<'py> Val<'py> {
     pub(super) fn is_same(&self, other: &Val<'py>) -> bool {
         match (self, other) {
             (Val::None, Val::None) => true,
-            (Val::Num(a), Val::Num(b)) => a == b || (a.is_static() && a.as_float() == b.as_float()),
+            (Val::Num(a), Val::Num(b)) => a == b || (a.as_float().is_some() && a.as_float() == b.as_float()),
             (Val::Tuple(a), Val::Tuple(b)) => a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| a.is_same(b)),
             (Val::Object(a), Val::Object(b)) => {
                 a.bound.is(&b.bound) || (a.register.or(b.register).is_none() && same_constant(&a.bound, &b.bound))
@@ -195,6 +195,7 @@ impl<'py> Lowerer<'_, 'py> {
                 }
                 self.pick(base, shape.subscript(&indices)?)
             }
+            (Val::Dict(_), ..) if key.is_live() => self.subscript(base, &self.settled(key)?),
             (Val::Dict(entries), ..) => match entries.borrow().iter().rfind(|(known, _)| known.is_same(key)) {
                 Some((_, value)) => Ok(value.clone()),
                 None => fail!(TaichiIndexError, "the dict has no such key, or the key is not known at compile time"),
@@ -233,7 +234,7 @@ impl<'py> Lowerer<'_, 'py> {
     /// An integer constant as a Python number, and anything else as it is.
     fn known(&self, value: &Val<'py>) -> Val<'py> {
         match value {
-            Val::Num(number @ Num::Ir(_)) => {
+            Val::Num(number @ (Num::Ir(_) | Num::Live(_))) => {
                 self.math.known_int(*number).map_or(value.clone(), |known| Num::int(known).into())
             }
             _ => value.clone(),

@@ -60,6 +60,12 @@ impl<'py> Lowerer<'_, 'py> {
         }
         let (args, keywords) = self.loaded(args.to_vec(), keywords.clone())?;
         let is_ours = args.iter().any(|arg| arg.is_dynamic() || matches!(arg, Val::Mat(_)));
+        // These give on a live number just what Python gives, and leave it live.
+        const EXACT: [&str; 13] =
+            ["sin", "cos", "tan", "asin", "acos", "atan2", "tanh", "exp", "sqrt", "abs", "min", "max", "float"];
+        let is_scalar = |arg: &Val| matches!(arg, Val::Num(_));
+        let is_ours =
+            is_ours || (EXACT.contains(&&*name) && args.iter().all(is_scalar) && args.iter().any(Val::is_live));
         match (&*module, &*name) {
             (_, "ndrange") => self.ndrange(&args).map(Some),
             ("builtins", _) => self.standard(&name, args, keywords, is_ours),
@@ -141,6 +147,7 @@ impl<'py> Lowerer<'_, 'py> {
             ("print", _) => self.print(&args, keywords)?,
             ("range", _) => self.range(&args)?,
             ("int", [value]) if is_ours => self.cast(value, defaults::int())?,
+            ("float", [value @ Val::Num(Num::Live(_))]) => self.binary(Binary::Mul, value, &Num::float(1.0).into())?,
             ("float", [value]) if is_ours => self.cast(value, defaults::float())?,
             ("bool", [value]) if is_ours => self.cast(value, fieldnote_ir::Ty::U1)?,
             ("abs" | "min" | "max" | "pow", _)

@@ -7,7 +7,7 @@ use pyo3::types::{PyFunction, PyString};
 use super::{Lowerer, Staged};
 use crate::error::KernelScopeError;
 use crate::library::{self, Entry, Keywords, Op, Special};
-use crate::math::{Num, Origin};
+use crate::math::Num;
 use crate::objects::{Builtin, DataType, Function, Matrix, MatrixType, Role, Struct, StructType, Vector};
 use crate::syntax::{Expr, ExprKind, Name, Span};
 use crate::types::Type;
@@ -272,10 +272,11 @@ impl<'py> Lowerer<'_, 'py> {
                 list.borrow_mut().extend(items);
             }
             (Val::Dict(entries), "get") => {
+                let wanted = self.settled(&args[0])?;
                 return Ok(entries
                     .borrow()
                     .iter()
-                    .find(|(key, _)| key.is_same(&args[0]))
+                    .find(|(key, _)| key.is_same(&wanted))
                     .map_or(&args[1], |entry| &entry.1)
                     .clone());
             }
@@ -314,6 +315,7 @@ impl<'py> Lowerer<'_, 'py> {
     ) -> PyResult<Val<'py>> {
         if special == Special::StaticPrint {
             let (args, keywords) = self.loaded(args, keywords)?;
+            let args = self.settled(&Val::list(args))?.items().unwrap_or_default();
             let shown = args.iter().map(|arg| {
                 arg.to_python(self.py)
                     .or_else(|_| Ok(PyString::new(self.py, &format!("<{}>", arg.describe())).into_any()))
@@ -335,16 +337,11 @@ impl<'py> Lowerer<'_, 'py> {
                 return self.atomic(op, &args[0], &value);
             }
             Special::Static => {
-                for arg in &mut args {
-                    *arg = match arg {
-                        Val::Num(number) if number.is_static() => number.with_origin(Origin::Literal).into(),
-                        Val::Mat(mat) if mat.items.iter().all(|item| item.is_static()) => continue,
-                        _ if arg.shape().is_none() => continue,
-                        _ => fail!(
-                            TaichiSyntaxError,
-                            "Input to ti.static must be compile-time constants or global pointers, not a run-time value"
-                        ),
-                    };
+                if args.iter().any(|arg| arg.shape().is_some() && arg.is_dynamic()) {
+                    fail!(
+                        TaichiSyntaxError,
+                        "Input to ti.static must be compile-time constants or global pointers, not a run-time value"
+                    );
                 }
                 return Ok(if args.len() == 1 { args.remove(0) } else { Val::Tuple(args.into()) });
             }

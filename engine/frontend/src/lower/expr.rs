@@ -17,6 +17,10 @@ impl<'py> Lowerer<'_, 'py> {
         self.load(value)
     }
 
+    fn eval_key(&mut self, expr: &Expr) -> PyResult<Val<'py>> {
+        self.eval(expr).and_then(|key| self.settled(&key))
+    }
+
     /// As [`eval`](Self::eval), except that a variable or an element stays a place.
     pub(super) fn locate(&mut self, expr: &Expr) -> PyResult<Val<'py>> {
         match &expr.kind {
@@ -59,7 +63,7 @@ impl<'py> Lowerer<'_, 'py> {
                 for (bound, known) in bounds.iter().zip(&mut known) {
                     *known = match bound.as_ref().map(|bound| self.eval(bound)).transpose()? {
                         None | Some(Val::None) => None,
-                        Some(Val::Num(number)) if number.as_int().is_some() => number.as_int(),
+                        Some(Val::Num(number)) if let Some(bound) = self.math.settle(number).as_int() => Some(bound),
                         _ => {
                             self.at(expr.span);
                             fail!(
@@ -111,7 +115,7 @@ impl<'py> Lowerer<'_, 'py> {
             ExprKind::Dict(entries) => {
                 let mut all = Vec::new();
                 for (key, value) in entries {
-                    match (key.as_ref().map(|key| self.eval(key)).transpose()?, self.eval(value)?) {
+                    match (key.as_ref().map(|key| self.eval_key(key)).transpose()?, self.eval(value)?) {
                         (Some(key), value) => insert(&mut all, key, value),
                         (None, mapping) => {
                             self.entries(&mapping)?.into_iter().for_each(|(key, value)| insert(&mut all, key, value))
@@ -124,7 +128,7 @@ impl<'py> Lowerer<'_, 'py> {
                 let (mut entries, mut items) = (Vec::new(), Vec::new());
                 self.comprehend(clauses, &mut |this| {
                     match key {
-                        Some(key) => insert(&mut entries, this.eval(key)?, this.eval(element)?),
+                        Some(key) => insert(&mut entries, this.eval_key(key)?, this.eval(element)?),
                         None => items.push(this.eval(element)?),
                     }
                     Ok(())
@@ -202,8 +206,11 @@ impl<'py> Lowerer<'_, 'py> {
     pub(super) fn truth(&mut self, value: &Val<'py>) -> PyResult<Num> {
         Ok(match value {
             Val::None => Num::bool(false),
-            Val::Num(number) => self.math.truth(*number),
-            Val::Mat(mat) if mat.items.len() == 1 => self.math.truth(mat.items[0]),
+            Val::Num(number) => {
+                let truth = self.math.truth(*number);
+                self.math.settle(truth)
+            }
+            Val::Mat(mat) if mat.items.len() == 1 => self.truth(&mat.items[0].into())?,
             Val::Mat(_) => {
                 fail!(TaichiTypeError, "a condition must be a scalar, not {}: use all() or any()", value.describe())
             }
@@ -297,6 +304,8 @@ impl<'py> Lowerer<'_, 'py> {
         if !(self.in_static || self.is_plain() || is_none_test) {
             fail!(TaichiSyntaxError, "\"{name}\" is only supported inside `ti.static`.");
         }
+        let (left, right) =
+            &if is_none_test { (left.clone(), Val::None) } else { (self.settled(left)?, self.settled(right)?) };
         let holds = match (comparison, right) {
             (Comparison::Is { .. }, _)
                 if [left, right].iter().all(|side| side.staged().is_some() && !side.is_dynamic()) =>

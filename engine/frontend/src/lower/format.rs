@@ -84,6 +84,7 @@ impl<'py> Lowerer<'_, 'py> {
     }
 
     fn number_piece(&mut self, number: Num, spec: &str, as_python: bool) -> PyResult<Piece> {
+        let number = self.math.settle(number);
         if let Num::Ir(value) = number {
             return Ok(Piece::Value(value, format_for(spec, self.math.ty(number))?));
         }

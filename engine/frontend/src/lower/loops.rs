@@ -71,11 +71,16 @@ impl<'py> Lowerer<'_, 'py> {
             let bound = self.concrete(arg)?;
             let bound = self.math.scalar(&bound)?;
             bounds.push(match bound {
-                Num::Float(value, origin) => Num::Int(value as i128, origin),
+                _ if self.math.ty(bound).is_float()
+                    && let Num::Float(value, origin) = self.math.settle(bound) =>
+                {
+                    Num::Int(value as i128, origin)
+                }
                 _ if self.math.ty(bound).is_float() => self.math.cast(bound, defaults::int()),
                 _ => bound,
             });
         }
+        bounds.iter_mut().skip(2).for_each(|step| *step = self.math.settle(*step));
         let axis = match bounds[..] {
             [end] => [Num::int(0), end, Num::int(1)],
             [begin, end] => [begin, end, Num::int(1)],
@@ -136,7 +141,10 @@ impl<'py> Lowerer<'_, 'py> {
                 let mut numbers = Vec::new();
                 self.python_attribute(object, intern!(self.py, "_space"))?.flatten(&mut numbers)?;
                 let kind = if numbers[0].truth() == Some(true) { Kind::Cells } else { Kind::NdRange };
-                let bounds = numbers[2..].iter().map(|bound| bound.with_origin(Origin::Literal)).collect::<Vec<_>>();
+                let bounds = numbers[2..]
+                    .iter()
+                    .map(|&bound| self.math.settle(bound).with_origin(Origin::Literal))
+                    .collect::<Vec<_>>();
                 let space = Space::new(kind, bounds.as_chunks().0.to_vec());
                 Some(Space { grouped: numbers[1].truth() == Some(true), ..space })
             }

@@ -154,8 +154,9 @@ struct Lowerer<'a, 'py> {
     recursions: inline::Recursions<'py>,
 }
 
-/// Lowers a kernel for these arguments. `arrays` describes those that are arrays.
-pub fn lower(roots: &Roots, arrays: &[ArraySignature], debug: bool) -> PyResult<Lowered> {
+/// Lowers a kernel for these arguments. `arrays` describes those that are arrays, and `changing` names the numbers
+/// that are to be [live](crate::math::live).
+pub fn lower(roots: &Roots, arrays: &[ArraySignature], changing: &[String], debug: bool) -> PyResult<Lowered> {
     let mut lowerer = Lowerer {
         py: roots.kernel.py(),
         math: Math { emitter: Some(Box::new(Emitter { debug, ..Emitter::default() })) },
@@ -165,17 +166,22 @@ pub fn lower(roots: &Roots, arrays: &[ArraySignature], debug: bool) -> PyResult<
         serialize_next: false,
         in_static: false,
         unrolled: 0,
-        reader: observe::Reader::new(roots),
+        reader: observe::Reader::new(roots, changing),
         bindings: Vec::new(),
         fields: Vec::new(),
         recursions: Default::default(),
     };
     let outcome = crate::session::on_behalf_of_kernel(|| lowerer.kernel(roots.kernel, arrays));
-    let Emitter { builder, sites, .. } = *lowerer.math.emitter.take().expect("this is a kernel");
+    let Emitter { builder, sites, live, .. } = *lowerer.math.emitter.take().expect("this is a kernel");
     match outcome {
         Ok(results) => {
-            let (guards, storages) = lowerer.reader.finish();
+            let (mut guards, storages) = lowerer.reader.finish();
+            guards.formulas = live.finish();
             Ok(Lowered { program: builder.finish(results), sites, guards, bindings: lowerer.bindings, storages })
+        }
+        // Something may have needed the value of a live number.
+        Err(error) if live.count() > 0 && error.is_instance_of::<PyException>(lowerer.py) => {
+            lower(roots, arrays, &[], debug)
         }
         Err(error) => Err(locate(lowerer.py, error, &sites, builder.site)),
     }
@@ -246,7 +252,7 @@ impl<'py> Lowerer<'_, 'py> {
         let register = self.reader.root();
         let definition = self.enter(kernel.clone(), Some(register))?;
         let mut arrays = arrays.iter().enumerate();
-        for (position, (param, name)) in kernel.get().params.iter().zip(&definition.params).enumerate() {
+        for (param, name) in kernel.get().params.iter().zip(&definition.params) {
             let value = match (&param.passing, &param.annotation) {
                 (Passing::Array(class), _) => {
                     let (number, signature) = arrays.next().expect("each array has its signature");
@@ -261,9 +267,15 @@ impl<'py> Lowerer<'_, 'py> {
                     let value = Type::of(annotation.bind(self.py))?.build(&mut |ty| Num::Ir(builder.param(ty)))?;
                     if let Val::Num(_) = value { value } else { self.variable(name, &value)? }
                 }
-                _ => self.argument(position)?,
+                _ => Val::None,
             };
             self.frame().variables.push(Variable { name: name.clone(), value, is_kernel_argument: true });
+        }
+        // Templates come last, since reading one may add live parameters, which follow those of the arguments.
+        for (position, param) in kernel.get().params.iter().enumerate() {
+            if let Passing::Template = param.passing {
+                self.frame().variables[position].value = self.argument(position)?;
+            }
         }
         let mut results = Vec::new();
         match (self.block(&definition.body)?, kernel.get().returns.is_some()) {
@@ -290,6 +302,14 @@ impl<'py> Lowerer<'_, 'py> {
 }
 
 impl<'py> Val<'py> {
+    fn is_live(&self) -> bool {
+        self.any(&|part| match part {
+            Val::Num(number) => matches!(number, Num::Live(_)),
+            Val::Mat(mat) => mat.items.iter().any(|item| matches!(item, Num::Live(_))),
+            _ => false,
+        })
+    }
+
     /// Whether this holds something that only a running kernel knows, or that Python cannot be given.
     fn is_dynamic(&self) -> bool {
         self.any(&|part| match part {

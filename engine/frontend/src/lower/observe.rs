@@ -10,9 +10,10 @@ use rustc_hash::FxHashMap;
 
 use super::{Lowerer, Staged};
 use crate::foreign;
-use crate::guards::{Expect, Guards, Operand, Read, Register, Roots, Step, Storages};
+use crate::guards::{self, Expect, Guards, Operand, Read, Register, Roots, Step, Storages};
 use crate::library::Keywords;
-use crate::math::{Num, Origin};
+use crate::math::live::can_be_live;
+use crate::math::{Mat, Num, Origin, Shape};
 use crate::objects::{
     Builtin, Contents, DataType, FieldBase, Function, Matrix, MatrixType, Method, Struct, StructType,
 };
@@ -30,12 +31,14 @@ pub struct Reader<'a, 'py> {
     /// The results of the reads so far, by kind, object, and name or index.
     known: FxHashMap<(u8, Register, usize), Option<Val<'py>>>,
     pub storages: Storages,
+    /// The spellings of the numbers that are to be live.
+    changing: &'a [String],
 }
 
 impl<'a, 'py> Reader<'a, 'py> {
-    pub fn new(roots: &'a Roots<'a, 'py>) -> Self {
+    pub fn new(roots: &'a Roots<'a, 'py>, changing: &'a [String]) -> Self {
         let (guards, registers, seen, known, storages) = Default::default();
-        Reader { roots, guards, registers, seen, known, storages }
+        Reader { roots, changing, guards, registers, seen, known, storages }
     }
 
     pub fn finish(self) -> (Guards, Storages) {
@@ -155,15 +158,12 @@ impl<'py> Lowerer<'_, 'py> {
                 }
             };
         }
+        if let Some(mat) = guards::numeric(&object) {
+            return self.observe_numbers(read, &object, mat, origin);
+        }
         if is_constant(&object) {
             self.reader.push(read, Expect::Equal(object.clone().unbind()), &object);
             return self.constant(object, origin);
-        }
-        if let Ok(matrix) = object.cast::<Matrix>() {
-            let mut mat = matrix.try_borrow()?.read(py)?;
-            self.reader.push(read, Expect::Matrix(mat.clone()), &object);
-            self.math.unify(&mut mat.items)?;
-            return Ok(mat.map(|item| Ok(item.with_origin(origin)))?.into());
         }
         if let Ok(record) = object.cast::<Struct>() {
             let Record { class, members } = record.try_borrow()?.read(py)?;
@@ -195,6 +195,40 @@ impl<'py> Lowerer<'_, 'py> {
             return Ok(Staged::Bound(self.read(Read::Part(register, 0))?, self.read(Read::Part(register, 1))?).into());
         }
         Ok(Val::Object(Object { bound: object, register: Some(register) }))
+    }
+
+    fn observe_numbers(&mut self, read: Read, object: &Any<'py>, mat: Mat, origin: Origin) -> PyResult<Val<'py>> {
+        let expect = if mat.shape == Shape::Scalar {
+            Expect::Equal(object.clone().unbind())
+        } else {
+            Expect::Matrix(mat.clone())
+        };
+        let register = self.reader.push(read, expect, object);
+        let is_live = origin == Origin::State
+            && !self.reader.changing.is_empty()
+            && self.reader.changing.contains(&self.reader.spell(register))
+            && mat.items.iter().all(|&item| can_be_live(item));
+        let live = &mut self.math.emitter().live;
+        if is_live {
+            self.reader.guards.steps[register.0].expect = Expect::Live { shape: mat.shape, first: live.count() };
+        }
+        let mut mat = mat.map(|item| Ok(if is_live { live.read(register, item) } else { item.with_origin(origin) }))?;
+        self.math.unify(&mut mat.items)?;
+        Ok(mat.into())
+    }
+
+    /// A value with each live number in it settled.
+    pub(super) fn settled(&self, value: &Val<'py>) -> PyResult<Val<'py>> {
+        Ok(match value {
+            _ if !value.is_live() => value.clone(),
+            Val::Num(number) => self.math.settle(*number).into(),
+            Val::Mat(mat) => mat.map(|item| Ok(self.math.settle(item)))?.into(),
+            Val::Dict(entries) => {
+                let settle = |(key, value): &(Val<'py>, Val<'py>)| Ok((key.clone(), self.settled(value)?));
+                Val::dict(entries.borrow().iter().map(settle).collect::<PyResult<_>>()?)
+            }
+            _ => value.map_parts(|part| self.settled(part))?.unwrap_or_else(|| value.clone()),
+        })
     }
 
     fn parts(
@@ -310,11 +344,14 @@ impl<'py> Lowerer<'_, 'py> {
             (_, Some(Staged::Array(array))) if array.object.is_some() => {
                 Operand::Register(array.object.as_ref().and_then(|object| object.register).expect("fields are read"))
             }
-            (_, Some(Staged::Space(space))) => Operand::Constant(space.to_python(self.py)?.unbind()),
+            (_, Some(Staged::Space(space))) => {
+                let axes = space.axes.iter().map(|axis| axis.map(|bound| self.math.settle(bound))).collect();
+                Operand::Constant(super::loops::Space { axes, ..space.clone() }.to_python(self.py)?.unbind())
+            }
             _ if value.any(&|part| matches!(part, Val::Object(Object { register: Some(_), .. }))) => {
                 fail!(KernelScopeError, "{} that holds Python objects cannot be handed to Python", value.describe())
             }
-            _ => Operand::Constant(value.to_python(self.py)?.unbind()),
+            _ => Operand::Constant(self.settled(value)?.to_python(self.py)?.unbind()),
         })
     }
 

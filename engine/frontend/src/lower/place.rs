@@ -247,8 +247,7 @@ impl<'py> Lowerer<'_, 'py> {
             (_, Some(Staged::Place(place)), positions) => {
                 let mut base = Place { shape: Shape::Scalar, ..place.clone() };
                 if positions.is_none() && base.site.is_none() {
-                    let element_shape = from.dims().to_vec();
-                    let subject = Subject { binding: None, shape: Vec::new(), offset: Vec::new(), element_shape };
+                    let subject = Subject { binding: None, offset: Vec::new() };
                     base.site = Some(self.math.emitter().noted(Note::Access(Arc::new(subject))));
                 }
                 let mut component = |coordinates: &Coordinates| {

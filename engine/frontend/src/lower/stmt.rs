@@ -213,7 +213,7 @@ impl<'py> Lowerer<'_, 'py> {
             }
             Val::Dict(entries) if is_compile_time => {
                 self.require_unconditional()?;
-                super::expr::insert(&mut entries.borrow_mut(), key.clone(), value.clone());
+                super::expr::insert(&mut entries.borrow_mut(), self.settled(key)?, value.clone());
             }
             Val::Object(object)
                 if object.bound.get_type().getattr_opt("__setitem__")?.is_some_and(|it| {

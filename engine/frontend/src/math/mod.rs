@@ -4,6 +4,7 @@
 //! all others are emitted. Python scope is simply the case in which no IR value ever turns up.
 
 mod fold;
+pub mod live;
 mod matrix;
 mod num;
 mod overflow;
@@ -127,6 +128,7 @@ pub fn promote(a: Ty, b: Ty) -> Ty {
 pub struct Emitter {
     pub builder: Builder,
     pub sites: Sites,
+    pub live: live::Live,
     /// Whether to warn of integer overflow.
     pub debug: bool,
 }

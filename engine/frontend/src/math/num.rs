@@ -18,6 +18,8 @@ pub enum Num {
     Bool(bool, Origin),
     Int(i128, Origin),
     Float(f64, Origin),
+    /// A Python number that each launch computes. See [`super::live`].
+    Live(usize),
     Ir(Value),
 }
 
@@ -48,6 +50,7 @@ impl Num {
         Num::Float(value, Origin::Literal)
     }
 
+    /// Whether this follows Python's rules, and has no type yet.
     pub fn is_static(self) -> bool {
         !matches!(self, Num::Ir(_))
     }
@@ -55,6 +58,7 @@ impl Num {
     pub fn origin(self) -> Origin {
         match self {
             Num::Bool(_, origin) | Num::Int(_, origin) | Num::Float(_, origin) => origin,
+            Num::Live(_) => Origin::State,
             Num::Ir(_) => Origin::Literal,
         }
     }
@@ -93,7 +97,7 @@ impl Num {
             Num::Bool(value, _) => Const::int(ty, value.into()),
             Num::Int(value, _) => Const::int(ty, value),
             Num::Float(value, _) => Const::float(ty, value),
-            Num::Ir(_) => unreachable!("an IR value is not a Python number"),
+            Num::Live(_) | Num::Ir(_) => unreachable!("the number is not known yet"),
         }
     }
 
@@ -139,7 +143,9 @@ impl Num {
                 Err(_) => value.into_pyobject(py)?.into_any(),
             },
             Num::Float(value, _) => PyFloat::new(py, value).into_any(),
-            Num::Ir(_) => fail!(TaichiTypeError, "a value that is only known at run time cannot be handed to Python"),
+            Num::Live(_) | Num::Ir(_) => {
+                fail!(TaichiTypeError, "a value that is only known at run time cannot be handed to Python")
+            }
         })
     }
 }

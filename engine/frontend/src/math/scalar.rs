@@ -3,6 +3,7 @@
 use fieldnote_ir::{BinOp, CmpOp, Const, Ty, UnOp, Value};
 use pyo3::PyResult;
 
+use super::live::Formula;
 use super::{Binary, Math, Num, Origin, Unary, fold, promote};
 use crate::defaults;
 
@@ -27,25 +28,38 @@ impl Math {
             Num::Bool(..) => Ty::U1,
             Num::Int(..) => defaults::int(),
             Num::Float(..) => defaults::float(),
-            Num::Ir(value) => self.emitter.as_ref().expect("only a kernel has IR values").builder.ty(value),
+            Num::Live(id) => self.ty(self.emitted().live.peek(id)),
+            Num::Ir(value) => self.emitted().builder.ty(value),
         }
+    }
+
+    fn emitted(&self) -> &super::Emitter {
+        self.emitter.as_ref().expect("only a kernel has such numbers")
+    }
+
+    /// Makes the kernel depend on a live number's present value, and gives that. Any other number stays as it is.
+    pub fn settle(&self, a: Num) -> Num {
+        if let Num::Live(id) = a { self.emitted().live.settle(id) } else { a }
     }
 
     /// The value of a Python integer or of an integer constant.
     pub fn known_int(&self, a: Num) -> Option<i128> {
         match a {
             Num::Ir(value) => self.emitter.as_ref()?.builder.as_int(value),
-            _ => a.as_int(),
+            _ => self.settle(a).as_int(),
         }
     }
 
     /// Casts to an IR value. A Python number is rounded once, straight to `ty`.
     pub fn value(&mut self, a: Num, ty: Ty) -> Value {
-        if let Num::Ir(value) = a {
-            return self.builder().cast(ty, value);
+        let super::Emitter { builder, live, .. } = self.emitter();
+        match a {
+            Num::Ir(value) => return builder.cast(ty, value),
+            Num::Live(id) => return live.param(builder, id, ty),
+            _ => {}
         }
         let constant = flush_denormal(a.to_const(ty));
-        if a.origin() == Origin::State { self.builder().slot(constant) } else { self.builder().constant(constant) }
+        if a.origin() == Origin::State { builder.slot(constant) } else { builder.constant(constant) }
     }
 
     /// As [`value`](Self::value), for a conversion that the user did not ask for: a large integer must fit.
@@ -72,6 +86,11 @@ impl Math {
     /// `ti.f32(x)`: a cast that refuses a literal which the type cannot hold.
     pub fn annotate(&mut self, a: Num, ty: Ty) -> PyResult<Num> {
         const HINT: &str = "For type casting, use `ti.cast`.";
+        let a = if matches!(a, Num::Live(_)) && self.ty(a).is_int() && !fits(i32::MIN.into(), ty) {
+            self.settle(a)
+        } else {
+            a
+        };
         match a {
             Num::Int(_, Origin::Literal) if self.in_kernel() && ty.is_float() => {
                 fail!(TaichiTypeError, "Integer literals must be annotated with a integer type. {HINT}")
@@ -104,12 +123,26 @@ impl Math {
 
     /// Whether a number is not zero, as a boolean.
     pub fn truth(&mut self, a: Num) -> Num {
+        if let Num::Live(_) = a {
+            return self
+                .emitter()
+                .live
+                .derive(Formula::Binary(Binary::Ne, a, Num::int(0)))
+                .expect("any number compares");
+        }
         a.truth().map_or_else(|| self.cast(a, Ty::U1), |truth| Num::Bool(truth, a.origin()))
     }
 
     pub fn unary(&mut self, op: Unary, a: Num) -> PyResult<Num> {
         if let Some(result) = fold::unary(op, a) {
             return Ok(result);
+        }
+        if let Num::Live(_) = a {
+            return self
+                .emitter()
+                .live
+                .derive(Formula::Unary(op, a))
+                .map_or_else(|| self.unary(op, self.settle(a)), Ok);
         }
         let (ty, name) = (self.ty(a), || format!("{op:?}").to_lowercase());
         if ty.is_float() && (op.takes_integers() || op == Unary::Not) {
@@ -152,6 +185,10 @@ impl Math {
     }
 
     fn emit_binary(&mut self, op: Binary, a: Num, b: Num) -> PyResult<Num> {
+        if a.is_static() && b.is_static() && [a, b].iter().any(|side| matches!(side, Num::Live(_))) {
+            let derived = self.emitter().live.derive(Formula::Binary(op, a, b));
+            return derived.map_or_else(|| self.binary(op, self.settle(a), self.settle(b)), Ok);
+        }
         let (left, right, symbol) = (self.ty(a), self.ty(b), op.spelling().0);
         if op == Binary::MatMul || (op.is_bitwise() && (left.is_float() || right.is_float())) {
             fail!(
@@ -194,7 +231,7 @@ impl Math {
     pub fn select(&mut self, condition: Num, a: Num, b: Num) -> PyResult<Num> {
         let mut sides = [a, b];
         self.unify(&mut sides)?;
-        if let Some(truth) = condition.truth() {
+        if let Some(truth) = self.settle(condition).truth() {
             return Ok(sides[usize::from(!truth)]);
         }
         let (condition, a, b) = (self.value(condition, Ty::U1), self.typed(sides[0])?, self.typed(sides[1])?);
@@ -212,6 +249,9 @@ impl Math {
         for item in items {
             *item = match (*item, item.as_int()) {
                 _ if emitted => Num::Ir(self.implicit(*item, ty)?),
+                (Num::Live(_), _) if self.ty(*item) != ty => {
+                    self.binary(Binary::Mul, *item, if ty.is_float() { Num::float(1.0) } else { Num::int(1) })?
+                }
                 (_, Some(value)) if ty.is_float() => Num::Float(value as f64, item.origin()),
                 (_, Some(value)) if ty != Ty::U1 => Num::Int(value, item.origin()),
                 (same, _) => same,
@@ -272,7 +312,7 @@ impl Binary {
 }
 
 /// Kernels flush denormals to zero, and their constants are no exception.
-fn flush_denormal(constant: Const) -> Const {
+pub(super) fn flush_denormal(constant: Const) -> Const {
     let value = constant.as_float();
     match constant.ty() {
         Ty::F32 if (value as f32).is_subnormal() => Const::float(Ty::F32, 0f64.copysign(value)),

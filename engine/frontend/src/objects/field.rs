@@ -86,10 +86,12 @@ impl FieldBase {
         let indices: SmallVec<_> = quick.map_or_else(|| FieldBase::unusual_indices(key), Ok)?;
         let (given, wanted) = (indices.len(), self.first_storage().placement()?.offset.len());
         if given != wanted {
-            let kind = if self.is_ndarray { "ndarray" } else { "field" };
+            if self.is_ndarray {
+                fail!(TaichiIndexError, "{wanted}d ndarray indexed with {given}d indices");
+            }
             fail!(
                 OutOfBoundsError,
-                "{wanted}d {kind} indexed with {given}d indices. Slicing is not supported on ti.{kind}"
+                "{wanted}d field indexed with {given}d indices. Slicing is not supported on ti.field"
             );
         }
         Ok(indices)

@@ -65,6 +65,8 @@ struct Build {
 #[pyclass(frozen, extends = Function, module = "fieldnote._core")]
 pub struct Kernel {
     variants: Mutex<Arc<Variants>>,
+    /// The numbers that have been seen to change, which are passed at each launch from then on.
+    changing: Mutex<Vec<String>>,
     last: AtomicUsize,
     launches: AtomicU64,
     builds: AtomicU64,
@@ -85,6 +87,8 @@ pub fn kernel_times(clear: bool) -> Times {
 #[derive(Default)]
 struct Call {
     arguments: Arguments,
+    /// How many of the parameters come from the arguments. Live numbers follow.
+    given: usize,
     storages: Storages,
     memories: Memories,
 }
@@ -95,7 +99,10 @@ impl Call {
         if candidate.signatures[..] != self.arguments.signatures[..] {
             return Ok(Some(Miss::Signature));
         }
-        if let Some(step) = session::on_behalf_of_kernel(|| candidate.guards.check(roots, &mut self.storages))? {
+        self.arguments.params.truncate(self.given);
+        if let Some(step) = session::on_behalf_of_kernel(|| {
+            candidate.guards.check(roots, &mut self.storages, &mut self.arguments.params)
+        })? {
             return Ok(Some(Miss::Guard(step)));
         }
         self.memories.gather(roots.kernel.py(), &candidate.bindings, &self.storages, &self.arguments)?;
@@ -130,6 +137,7 @@ impl Kernel {
         let (engine, roots, kernel) = (session::current(py)?, Roots { kernel: function, args: &args }, this.get());
         let mut call = Call::default();
         call.arguments.read(function.get(), &args)?;
+        call.given = call.arguments.params.len();
         let chosen = kernel.choose(&engine, &roots, &mut call)?;
         // The GIL orders launches, so a count needs no locked instruction.
         let count = kernel.launches.load(Relaxed) + 1;
@@ -183,10 +191,17 @@ impl Kernel {
         mut misses: Vec<(&Arc<Specialisation>, Miss)>,
     ) -> PyResult<Arc<Specialisation>> {
         let (py, began) = (roots.kernel.py(), Instant::now());
-        let built = Arc::new(specialise(engine, roots, call)?);
+        misses.sort_by_key(|(old, _)| std::cmp::Reverse(old.used.load(Relaxed)));
+        let mut changing = self.changing.lock().clone();
+        if let Some((old, Miss::Guard(_))) = misses.first() {
+            changing.extend(session::on_behalf_of_kernel(|| old.guards.changed_numbers(roots))?);
+            changing.sort_unstable();
+            changing.dedup();
+            self.changing.lock().clone_from(&changing);
+        }
+        let built = Arc::new(specialise(engine, roots, call, &changing)?);
         let seconds = began.elapsed().as_secs_f64();
 
-        misses.sort_by_key(|(old, _)| std::cmp::Reverse(old.used.load(Relaxed)));
         let (changed, reason) = match misses.first() {
             Some((old, Miss::Guard(step))) => (Some(old.guards.spell(*step, roots.kernel)), "changed"),
             Some((_, Miss::Signature)) => (None, "an array of another type or layout"),
@@ -235,10 +250,12 @@ impl Kernel {
     }
 }
 
-fn specialise(engine: &Engine, roots: &Roots, call: &mut Call) -> PyResult<Specialisation> {
+fn specialise(engine: &Engine, roots: &Roots, call: &mut Call, changing: &[String]) -> PyResult<Specialisation> {
     let py = roots.kernel.py();
     let Lowered { mut program, sites, guards, bindings, storages } =
-        lower::lower(roots, &call.arguments.signatures, engine.debug)?;
+        lower::lower(roots, &call.arguments.signatures, changing, engine.debug)?;
+    call.arguments.params.truncate(call.given);
+    call.arguments.params.extend(guards.formulas.params(&guards.formulas.numbers()));
     let (bindings, names): (Vec<_>, _) = bindings.into_iter().unzip();
     call.memories.gather(py, &bindings, &storages, &call.arguments)?;
     let groups = call.memories.groups();
@@ -274,9 +291,10 @@ fn result<'py>(py: Python<'py>, function: &Function, results: &[Const]) -> PyRes
 impl Kernel {
     #[staticmethod]
     fn decorate<'py>(function: &Any<'py>) -> PyResult<Bound<'py, Kernel>> {
-        let (variants, last, launches, builds, build) = Default::default();
+        let (variants, changing, last, launches, builds, build) = Default::default();
         let base = PyClassInitializer::from(Function::define(function, Role::Kernel)?);
-        let kernel = Bound::new(function.py(), base.add_subclass(Kernel { variants, last, launches, builds, build }))?;
+        let kernel =
+            Bound::new(function.py(), base.add_subclass(Kernel { variants, changing, last, launches, builds, build }))?;
         Function::document(kernel.as_super())?;
         Ok(kernel)
     }

@@ -155,13 +155,7 @@ impl Specialisation {
         };
         let results = if executable.is_quick(session, params) { run() } else { py.detach(run) };
         if !reports.is_empty() {
-            let shape = |(origin, position): (&Origin, usize)| match self.bindings.get(position) {
-                Some(Binding::Argument(number)) if std::ptr::eq(origin, &*self.origin) => {
-                    Some(arguments.arrays[*number].layout().shape.clone())
-                }
-                _ => None,
-            };
-            reports::deliver(py, reports, &shape)?;
+            reports::deliver(py, reports)?;
         }
         results.map_err(raise)
     }

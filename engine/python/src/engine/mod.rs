@@ -80,7 +80,7 @@ fn sync(py: Python) -> PyResult<()> {
     };
     let mut reports = Reports::default();
     py.detach(|| engine.session.sync(&mut reports)).map_err(raise)?;
-    reports::deliver(py, reports, &|_| None)
+    reports::deliver(py, reports)
 }
 
 #[pyfunction]

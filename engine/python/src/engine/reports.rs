@@ -15,14 +15,11 @@ pub struct Origin {
     pub names: Vec<String>,
 }
 
-/// The shape that an array argument had, if its launch is still the present one.
-pub type Shapes<'a> = &'a dyn Fn((&Origin, usize)) -> Option<Vec<u64>>;
-
 fn origin(event: &Event) -> &Origin {
     event.origin.downcast_ref().expect("kernels are compiled with this origin")
 }
 
-pub fn deliver(py: Python, reports: Reports, shapes: Shapes) -> PyResult<()> {
+pub fn deliver(py: Python, reports: Reports) -> PyResult<()> {
     let lines = reports.prints.iter().map(|print| origin(print).sites.message(py, print.site, &print.values));
     let mut text = lines.collect::<PyResult<String>>()?;
     if reports.dropped_prints > 0 {
@@ -32,29 +29,25 @@ pub fn deliver(py: Python, reports: Reports, shapes: Shapes) -> PyResult<()> {
         let end = pyo3::types::IntoPyDict::into_py_dict([("end", "")], py)?;
         py.import("builtins")?.call_method("print", (text,), Some(&end))?;
     }
-    reports.fault.map_or(Ok(()), |(cause, event)| Err(fault(py, cause, &event, shapes)?))
+    reports.fault.map_or(Ok(()), |(cause, event)| Err(fault(py, cause, &event)?))
 }
 
-fn bounds_message(event: &Event, shapes: Shapes) -> String {
-    let (origin, mut indices) = (origin(event), Vec::from_iter(event.values.iter().map(|index| index.as_int())));
+fn bounds_message(event: &Event) -> String {
+    let (origin, values) = (origin(event), Vec::from_iter(event.values.iter().map(|value| value.as_int())));
+    let (indices, extents) = values.split_at(values.len() / 2);
     let Note::Access(subject) = &origin.sites.sites[event.site].note else {
-        return format!("index {} is out of range", tuple_text(indices));
+        return out_of_bounds(indices, extents, &[]);
     };
-    let component = indices.split_off(subject.shape.len().min(indices.len()));
     let name = subject.binding.map_or("a vector or matrix".into(), |binding| format!("`{}`", origin.names[binding]));
-    if component.iter().zip(&subject.element_shape).any(|(&index, &extent)| !(0..extent as i128).contains(&index)) {
-        return format!("component {} of {name}", out_of_bounds(&component, &subject.element_shape, &[]));
+    let ndim = subject.offset.len().min(indices.len());
+    if indices.iter().zip(extents).take(ndim).all(|(index, &extent)| (0..extent).contains(index)) {
+        return format!("component {} of {name}", out_of_bounds(&indices[ndim..], &extents[ndim..], &[]));
     }
-    indices.iter_mut().zip(&subject.offset).for_each(|(index, &least)| *index += i128::from(least));
-    let launched = subject.binding.and_then(|binding| shapes((origin, binding))).unwrap_or_default();
-    let extent = |(axis, known): (usize, &Option<u64>)| {
-        known.or(launched.get(axis).copied()).map_or("?".into(), |it| it.to_string())
-    };
-    let shape: Vec<String> = subject.shape.iter().enumerate().map(extent).collect();
-    format!("{} of {name}", out_of_bounds(&indices, &shape, &subject.offset))
+    let given = Vec::from_iter(indices.iter().zip(&subject.offset).map(|(index, &least)| index + i128::from(least)));
+    format!("{} of {name}", out_of_bounds(&given, &extents[..ndim], &subject.offset))
 }
 
-fn fault(py: Python, cause: Cause, event: &Event, shapes: Shapes) -> PyResult<PyErr> {
+fn fault(py: Python, cause: Cause, event: &Event) -> PyResult<PyErr> {
     let sites = &origin(event).sites;
     let stack = sites.stack(event.site);
     let place = match stack.last() {
@@ -65,7 +58,7 @@ fn fault(py: Python, cause: Cause, event: &Event, shapes: Shapes) -> PyResult<Py
         Cause::Bounds => OutOfBoundsError::new_err(format!(
             "Out of bound access: {}{place}. With ti.init(check_out_of_bound=False), such reads give zero and such \
              writes are dropped.",
-            bounds_message(event, shapes)
+            bounds_message(event)
         )),
         Cause::DivisionByZero => DivisionByZeroError::new_err(format!("integer division or modulo by zero{place}")),
         Cause::NegativeExponent => {
