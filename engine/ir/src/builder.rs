@@ -132,14 +132,14 @@ impl Builder {
 
     /// Adds a global array. See [`Array`] and [`Storage::Global`].
     pub fn global(&mut self, ty: Ty, axes: Vec<Axis>, group: u32, compact: bool) -> ArrayId {
-        self.program.arrays.push(Array { ty, axes, storage: Storage::Global { group }, compact })
+        self.program.arrays.push(Array { ty, axes, storage: Storage::Global { group }, compact, padded: false })
     }
 
     /// Declares a variable of this shape, filled with zeros, that lives to the end of the open block.
     pub fn local(&mut self, ty: Ty, shape: &[usize]) -> ArrayId {
         let stride = |axis: usize| shape[axis + 1..].iter().product::<usize>() as i64;
         let axes = (0..shape.len()).map(|axis| self.axis(shape[axis] as u64, stride(axis))).collect();
-        let array = self.program.arrays.push(Array { ty, axes, storage: Storage::Local, compact: true });
+        let array = self.program.arrays.push(Array { ty, axes, storage: Storage::Local, compact: true, padded: false });
         self.emit(Op::Declare(array), []);
         array
     }

@@ -15,12 +15,17 @@ mod verify;
 
 pub use builder::Builder;
 pub use cranelift_entity::{EntityRef, EntitySet, PrimaryMap, SecondaryMap};
-pub use op::{BinOp, Block, Cause, CmpOp, Expr, Inst, Lanes, Loop, Op, Parallel, Place, Range, ThreadOp, UnOp, Values};
+pub use op::{
+    BinOp, Block, Cause, CmpOp, Expr, Inst, Lanes, Loop, Op, Parallel, Place, Range, Tail, ThreadOp, UnOp, Values,
+};
 pub use program::{
     Array, ArrayId, Axis, FuncId, Function, Label, Leaf, Param, ParamId, Program, Site, Storage, Value, ValueInfo,
 };
 pub use types::{Const, Ty};
 pub use verify::verify;
+
+/// See [`Array::padded`].
+pub const PADDING: usize = 256;
 
 /// Calls may nest this deep; one more raises [`Cause::Recursion`].
 pub const MAX_CALL_DEPTH: u32 = 10_000;

@@ -172,11 +172,19 @@ pub struct Parallel {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Lanes {
     pub width: u32,
-    /// Promises that an iteration may run twice, and that the range is empty or holds `width` iterations at least.
-    /// The last vector can then overlap the one before, and needs no mask.
-    pub overlap: bool,
+    pub tail: Tail,
     /// Whether the loop may run so long that it must look out for interrupts.
     pub polls: bool,
+}
+
+/// What becomes of the iterations that do not fill a last vector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tail {
+    /// Promises that there are none.
+    None,
+    Masked,
+    /// Vectors overlap. Promises that an iteration may run twice, and that the range is empty or fills a vector.
+    Overlap,
 }
 
 /// How the threads of a GPU work together. Only the GPU lowering makes these, and no access moves across one.

@@ -78,6 +78,8 @@ pub struct Array {
     pub storage: Storage,
     /// Promises that all elements lie within 2^30 elements of each other, so that 32-bit offsets will do.
     pub compact: bool,
+    /// Promises that on a CPU [`crate::PADDING`] bytes on either side of every element can be read.
+    pub padded: bool,
 }
 
 /// A function that is really called, which only recursion needs. It yields its results, and sees its own parameters

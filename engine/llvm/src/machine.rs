@@ -1,15 +1,20 @@
 //! From an LLVM module to machine code.
 
+use std::ffi::CStr;
 use std::sync::Once;
 
 use fieldnote_runtime::{Error, Result};
 use inkwell::OptimizationLevel;
+use inkwell::llvm_sys::support::LLVMParseCommandLineOptions;
 use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine, TargetTriple};
 
 /// Our own passes have done the heavy work. These only merge and move the address arithmetic that the emitter repeats.
 const PASSES: &str = "function(early-cse,loop-mssa(licm))";
+
+/// LLVM's command line. These steps take a quarter of its time, and gain nothing measurable on our loops.
+const OPTIONS: [&CStr; 3] = [c"fieldnote", c"-disable-post-ra", c"-disable-lsr"];
 
 pub(crate) fn internal(error: impl ToString) -> Error {
     Error::Internal(error.to_string())
@@ -21,6 +26,9 @@ pub(crate) fn initialise() {
         let parts = InitializationConfig { asm_parser: false, disassembler: false, ..Default::default() };
         Target::initialize_x86(&parts);
         Target::initialize_nvptx(&parts);
+        let arguments = OPTIONS.map(CStr::as_ptr);
+        // SAFETY: the arguments are C strings, and this copy of LLVM is ours alone.
+        unsafe { LLVMParseCommandLineOptions(arguments.len() as i32, arguments.as_ptr(), std::ptr::null()) };
     });
 }
 
@@ -55,8 +63,7 @@ impl Machine {
     pub fn compile(&self, module: &Module, kind: FileType) -> Result<Vec<u8>> {
         // LLVM ends the process when it meets a malformed module, so one must never get past here.
         module.verify().map_err(internal)?;
-        let passes = std::env::var("FN_PASSES").unwrap_or(PASSES.into());
-        module.run_passes(&passes, &self.0, PassBuilderOptions::create()).map_err(internal)?;
+        module.run_passes(PASSES, &self.0, PassBuilderOptions::create()).map_err(internal)?;
         Ok(self.0.write_to_memory_buffer(module, kind).map_err(internal)?.as_slice().to_vec())
     }
 }

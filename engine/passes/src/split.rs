@@ -76,7 +76,8 @@ impl Splitter {
     }
 
     fn scratch_scalar(&mut self, ty: Ty) -> Place {
-        let array = self.b.arrays.push(Array { ty, axes: Vec::new(), storage: Storage::Local, compact: true });
+        let array =
+            self.b.arrays.push(Array { ty, axes: Vec::new(), storage: Storage::Local, compact: true, padded: false });
         self.move_to_scratch(array);
         Place::scalar(array)
     }

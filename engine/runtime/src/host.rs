@@ -4,6 +4,7 @@ use std::alloc::Layout;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use fieldnote_ir::PADDING;
 use memmap2::{Advice, MmapMut, MmapRaw};
 
 use crate::{Memory, Result};
@@ -29,7 +30,7 @@ enum Backing {
     Mapped { _pages: MmapRaw },
 }
 
-/// Zeroed bytes that start on a cache line.
+/// Zeroed bytes that start on a cache line, with padding around them.
 pub struct HostMemory {
     start: NonNull<u8>,
     bytes: usize,
@@ -45,18 +46,18 @@ impl HostMemory {
     pub fn new(bytes: u64) -> Option<HostMemory> {
         let bytes = usize::try_from(bytes).ok()?;
         if bytes < MAPPED {
-            let layout = Layout::from_size_align(bytes.max(1), CACHE_LINE).ok()?;
+            let layout = Layout::from_size_align(bytes + 2 * PADDING, CACHE_LINE).ok()?;
             // SAFETY: the size is not zero.
-            let start = NonNull::new(unsafe { std::alloc::alloc_zeroed(layout) })?;
+            let start = unsafe { NonNull::new(std::alloc::alloc_zeroed(layout))?.add(PADDING) };
             return Some(HostMemory { start, bytes, backing: Backing::Heap(layout) });
         }
         // Equal offsets in a page would make the same cell of every field compete for one cache set.
         static MADE: AtomicUsize = AtomicUsize::new(0);
-        let stagger = MADE.fetch_add(1, Relaxed) * 17 % 64 * CACHE_LINE;
+        let stagger = MADE.fetch_add(1, Relaxed) * 17 % 64 * CACHE_LINE + PADDING;
         // A huge page saves hundreds of page faults. One that would be mostly empty is not worth its memory.
         let huge_bytes = (bytes + stagger + HUGE_PAGE / 2) / HUGE_PAGE * HUGE_PAGE;
         let alignment = if huge_bytes > 0 { HUGE_PAGE } else { CACHE_LINE };
-        let pages = MmapRaw::from(MmapMut::map_anon(huge_bytes.max(bytes + stagger) + alignment).ok()?);
+        let pages = MmapRaw::from(MmapMut::map_anon(huge_bytes.max(bytes + stagger + PADDING) + alignment).ok()?);
         let skipped = pages.as_ptr().align_offset(alignment);
         pages.advise_range(Advice::HugePage, skipped, huge_bytes).ok();
         let start = NonNull::new(pages.as_mut_ptr().wrapping_add(skipped + stagger))?;
@@ -77,8 +78,8 @@ impl HostMemory {
 impl Drop for HostMemory {
     fn drop(&mut self) {
         if let Backing::Heap(layout) = self.backing {
-            // SAFETY: `new` allocated `start` with this layout.
-            unsafe { std::alloc::dealloc(self.start.as_ptr(), layout) };
+            // SAFETY: `new` allocated the bytes and their padding with this layout.
+            unsafe { std::alloc::dealloc(self.start.as_ptr().sub(PADDING), layout) };
         }
     }
 }

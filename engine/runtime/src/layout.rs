@@ -65,11 +65,13 @@ impl Layout {
         indices.iter().zip(self.shape.iter().zip(&self.strides)).map(step).sum()
     }
 
-    /// Adds a global array with this layout to a program.
+    /// Adds to a program the global array of a tensor with this layout.
     pub fn declare(&self, builder: &mut Builder, group: u32) -> ArrayId {
         let axes =
             self.shape.iter().zip(&self.strides).map(|(&extent, &stride)| builder.axis(extent, stride)).collect();
-        builder.global(self.ty, axes, group, self.is_compact())
+        let array = builder.global(self.ty, axes, group, self.is_compact());
+        builder.arrays[array].padded = true;
+        array
     }
 }
 

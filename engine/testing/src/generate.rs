@@ -114,7 +114,9 @@ impl Generator {
         let mut bytes = vec![0; layout.span().end as usize];
         bytes.chunks_mut(ty.bytes()).for_each(|element| self.constant(ty).write(element));
         self.arrays.push((layout, bytes));
-        self.b.global(ty, axes, self.arrays.len() as u32, self.rng.u8(..6) > 0)
+        let array = self.b.global(ty, axes, self.arrays.len() as u32, self.rng.u8(..6) > 0);
+        self.b.arrays[array].padded = self.rng.bool();
+        array
     }
 
     /// Runs `fill` in a block of its own, and forgets what that defined.

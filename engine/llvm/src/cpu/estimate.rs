@@ -10,18 +10,20 @@ use crate::emit::shapes::{Shape, Shapes, analyse_loop, diverges};
 const SIZED_TRIPS: f64 = 64.0;
 const RAGGED_TRIPS: f64 = 8.0;
 /// How much longer a loop runs for waiting on its slowest lane.
-const DIVERGENCE: f64 = 1.6;
+const DIVERGENCE: f64 = 2.3;
 /// A scalar loop whose length comes from data ends in a mispredicted branch, and so do some of its inner branches.
 const MISPREDICTION: f64 = 40.0;
 
 /// In simple instructions, for each iteration of a loop that runs `lanes` of them in a register.
 pub(super) fn iteration_cost(program: &Program, parallel: &Parallel, lanes: u32) -> f64 {
-    let mut shapes = Shapes::new();
-    if lanes > 1 {
-        analyse_loop(program, parallel, &mut shapes);
-    }
-    let mut estimate = Estimate { program, shapes, lanes: lanes.into(), loaded: EntitySet::new() };
-    estimate.block(&parallel.body) / f64::from(lanes)
+    Estimate::new(program, parallel, lanes).block(&parallel.body) / f64::from(lanes)
+}
+
+/// Whether the lanes of a loop would access places that depend on data.
+pub(super) fn gathers(program: &Program, parallel: &Parallel) -> bool {
+    let mut estimate = Estimate::new(program, parallel, 2);
+    estimate.block(&parallel.body);
+    estimate.gathers
 }
 
 struct Estimate<'a> {
@@ -30,9 +32,18 @@ struct Estimate<'a> {
     lanes: f64,
     /// The values that depend on memory.
     loaded: EntitySet<Value>,
+    gathers: bool,
 }
 
-impl Estimate<'_> {
+impl<'a> Estimate<'a> {
+    fn new(program: &'a Program, parallel: &Parallel, lanes: u32) -> Self {
+        let mut shapes = Shapes::new();
+        if lanes > 1 {
+            analyse_loop(program, parallel, &mut shapes);
+        }
+        Estimate { program, shapes, lanes: lanes.into(), loaded: EntitySet::new(), gathers: false }
+    }
+
     fn block(&mut self, block: &Block) -> f64 {
         block.insts.iter().map(|inst| self.inst(inst)).sum()
     }
@@ -64,10 +75,15 @@ impl Estimate<'_> {
                 let (trips, is_ragged) = self.trips(inner.ranges.first());
                 let vectors = (trips / f64::from(width)).ceil() * f64::from(width);
                 vectors * iteration_cost(self.program, inner, width.min(8))
-                    + if is_ragged { MISPREDICTION } else { 20.0 }
+                    + if is_ragged { 4.0 * MISPREDICTION } else { 20.0 }
             }
             op => match op.place() {
-                Some(place) if self.is_scattered(place) => 3.0 * self.lanes,
+                Some(place) if self.is_scattered(place) => {
+                    // Each lane's element is moved, and so is its offset unless that is known.
+                    let is_indirect = place.indices.iter().any(|&index| self.loaded.contains(index));
+                    self.gathers |= is_indirect;
+                    self.lanes * if is_indirect { 4.0 } else { 2.0 }
+                }
                 Some(_) => 1.0,
                 None => weight(op) as f64,
             },

@@ -64,14 +64,12 @@ impl Cpu {
     }
 
     fn generate(&self, task: Program, options: &CompileOptions, kind: FileType) -> Result<(Manifest, Vec<u8>)> {
-        let t0 = std::time::Instant::now();
         let (program, manifest, private) = schedule::schedule(task, &self.processor, options);
         let idle = self.idle_machines.lock().pop();
         let machine = idle.map_or_else(|| Machine::new(TRIPLE, &self.model, &self.features), Ok)?;
         let context = Context::create();
         let module = context.create_module("");
         machine.prepare(&module);
-        let t1 = t0.elapsed();
         emit(
             &context,
             &module,
@@ -79,23 +77,7 @@ impl Cpu {
             &program,
             &Settings { register_bits: self.processor.register_bits, private },
         );
-        let t2 = t0.elapsed();
         let output = machine.compile(&module, kind)?;
-        if let Ok(dir) = std::env::var("FN_DUMP") {
-            // TEMP
-            static N: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
-            let n = N.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-            eprintln!(
-                "task {n}: {} insts, schedule {t1:?} emit {:?} llvm {:?}, {} bytes",
-                program.body.count(|_| true),
-                t2 - t1,
-                t0.elapsed() - t2,
-                output.len()
-            );
-            std::fs::write(format!("{dir}/{n}.ir"), program.to_string()).ok();
-            std::fs::write(format!("{dir}/{n}.o"), &output).ok();
-            module.print_to_file(format!("{dir}/{n}.ll")).ok();
-        }
         self.idle_machines.lock().push(machine);
         Ok((manifest, output))
     }

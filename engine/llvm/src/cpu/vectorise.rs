@@ -1,13 +1,13 @@
 //! Chooses which loop fills the lanes, and how many there are, and emits its interior and borders.
 //!
 //! It is nearly always the parallel loop. When that would gather in an inner loop which itself walks memory in order,
-//! as a matrix times a vector does, the inner loop gets the lanes.
+//! as a matrix times a vector does, the inner loop gets the lanes. A loop that does little but gather gets none.
 
 use fieldnote_ir::*;
 use fieldnote_passes::usage::{defined_in, written_in};
 use fieldnote_passes::{Options, as_parallel, clean_up, hoist, rewrite, rewrite_block, static_work};
 
-use super::estimate::iteration_cost;
+use super::estimate::{gathers, iteration_cost};
 use super::interior::{self, Interior};
 use crate::emit::lanes::{MAX_WIDTH, element_bits};
 
@@ -16,7 +16,7 @@ pub(super) const MIN_COLUMNS: i128 = 8;
 /// The variables of a vector loop may take this much of the stack.
 pub(super) const MAX_LANE_BYTES: u64 = 512 << 10;
 
-const SCALAR: Lanes = Lanes { width: 1, overlap: false, polls: false };
+const SCALAR: Lanes = Lanes { width: 1, tail: Tail::None, polls: false };
 
 pub(super) struct Vectoriser<'a> {
     pub register_bits: u32,
@@ -69,45 +69,48 @@ impl Vectoriser<'_> {
         // A fault must find all earlier iterations done.
         let is_safe =
             |body: &Block| !body.any(|op| matches!(op, Op::Check { .. })) || !body.any(|op| op.written().is_some());
-        clean_up(
-            rewrite(hoist(task), |b, inst| inst.op.blocks().iter().all(is_safe).then(|| self.inner_loop(b, inst))?),
-            self.options,
-        )
+        let task =
+            rewrite(hoist(task), |b, inst| inst.op.blocks().iter().all(is_safe).then(|| self.inner_loop(b, inst))?);
+        clean_up(rewrite(task, emit_inner_loop), self.options)
     }
 
     /// Emits a loop over part of a row.
     pub fn row(&self, b: &mut Builder, columns: &Parallel, row: &Row) -> Values {
         let width = self.width(b, columns, row);
-        if columns.body.any(|op| matches!(op, Op::Loop(_))) && b.functions.is_empty() {
+        let lanes = width.min(self.register_lanes(b, columns));
+        let mut candidates = vec![(columns.clone(), width, lanes), (columns.clone(), 1, 1)];
+        if b.functions.is_empty() && columns.body.any(|op| matches!(op, Op::Loop(_))) {
             let site = b.site;
             let body = rewrite_block(b, columns.body.clone(), &mut |b, inst| self.inner_loop(b, inst));
-            let inside_out = Parallel { body, ..columns.clone() };
+            candidates.push((Parallel { body, ..columns.clone() }, 1, 1));
             b.site = site;
-            if iteration_cost(b, &inside_out, 1)
-                < iteration_cost(b, columns, width.min(self.register_lanes(b, columns)))
-            {
-                return emit_row(b, &inside_out, row, SCALAR);
-            }
         }
-        emit_row(b, columns, row, Lanes { width, ..SCALAR })
+        let costed = candidates
+            .into_iter()
+            .map(|(parallel, width, lanes)| (iteration_cost(b, &parallel, lanes), parallel, width));
+        let (_, mut chosen, width) = costed.min_by(|a, b| a.0.total_cmp(&b.0)).expect("there are candidates");
+        let site = b.site;
+        chosen.body = rewrite_block(b, chosen.body, &mut emit_inner_loop);
+        b.site = site;
+        emit_row(b, &chosen, row, Lanes { width, ..SCALAR })
     }
 
-    /// Gives lanes to a serial loop, if it can take them and they pay.
+    /// Makes a serial loop a parallel one with lanes, if it can be one and they pay.
     fn inner_loop(&self, b: &mut Builder, inst: &Inst) -> Option<Values> {
         let Op::Loop(l) = &inst.op else { return None };
         let whole = l.range.filter(|range| static_length(b, range).is_none_or(|length| length >= 2 * MIN_COLUMNS))?;
-        let parallel = as_parallel(b, l, self.options)?;
-        let row = Row { outer: &[], whole, nest_values: &defined_in(&parallel.body) };
+        let mut parallel = as_parallel(b, l, self.options)?;
         let (lanes, length) = (self.register_lanes(b, &parallel), static_length(b, &whole));
-        if 2.0 * iteration_cost(b, &parallel, lanes) > iteration_cost(b, &parallel, 1) {
+        if 1.5 * iteration_cost(b, &parallel, lanes) > iteration_cost(b, &parallel, 1) {
             return None;
         }
-        let is_brief = length
-            .zip(static_work(b, &parallel.body))
-            .is_some_and(|(length, work)| length.saturating_mul(work.into()) < 1 << 22);
+        let work = length.zip(static_work(b, &parallel.body)).map(|(length, work)| length.saturating_mul(work.into()));
+        let row = Row { outer: &[], whole, nest_values: &EntitySet::new() };
         let width = self.width(b, &parallel, &row).min(if length.is_some() { MAX_WIDTH } else { 2 * lanes });
-        let parts = emit_row(b, &parallel, &row, Lanes { width, overlap: false, polls: !is_brief });
-        Some(combine(b, &reductions(b, &parallel), &l.inits, &parts).into())
+        parallel.lanes = Some(Lanes { width, polls: work.is_none_or(|work| work > 1 << 22), ..SCALAR });
+        let ops = reductions(b, &parallel);
+        let parts = b.emit(Op::Parallel(Box::new(parallel)), ops.iter().map(|&(_, ty)| ty));
+        Some(combine(b, &ops, &l.inits, &parts).into())
     }
 
     fn register_lanes(&self, program: &Program, parallel: &Parallel) -> u32 {
@@ -122,16 +125,19 @@ impl Vectoriser<'_> {
         if body.any(|op| matches!(op, Op::Print(_) | Op::Call(..))) {
             return 1;
         }
-        let mut registers = match body.count(|_| true) {
-            _ if body.any(|op| matches!(op, Op::Atomic(..))) => 1,
+        let registers = match body.count(|_| true) {
+            _ if body.any(|op| matches!(op, Op::Atomic(..))) || gathers(program, parallel) => 1,
+            ..=80
+                if !body.any(|op| op.array().is_some_and(|array| program.arrays[array].ty.bits() > 16))
+                    && !body.any(|op| matches!(op, Op::Loop(_))) =>
+            {
+                4
+            }
             ..=12 if !parallel.reductions.is_empty() => 4,
             ..=40 => 2,
             ..=400 if body.any(|op| matches!(op, Op::Loop(_))) => 2,
             _ => 1,
         };
-        if let Ok(v) = std::env::var("FN_REG") {
-            registers = v.parse().unwrap();
-        } // TEMP
         let columns = static_length(program, &row.whole).unwrap_or(if row.outer.is_empty() { i128::MAX } else { 64 });
         // A loop that surely ends soon is not worth compiling for vectors.
         if row.outer.is_empty() && columns < MIN_COLUMNS && static_work(program, body).is_some_and(|work| work < 10_000)
@@ -147,6 +153,12 @@ impl Vectoriser<'_> {
     }
 }
 
+fn emit_inner_loop(b: &mut Builder, inst: &mut Inst) -> Option<Values> {
+    let Op::Parallel(parallel) = &inst.op else { return None };
+    let row = Row { outer: &[], whole: parallel.ranges[0], nest_values: &defined_in(&parallel.body) };
+    Some(emit_row(b, parallel, &row, parallel.lanes?))
+}
+
 /// Emits vectors over a row's interior, and single iterations over its borders if it has any.
 fn emit_row(b: &mut Builder, columns: &Parallel, row: &Row, mut lanes: Lanes) -> Values {
     let (range, width, ops) = (columns.ranges[0], lanes.width, reductions(b, columns));
@@ -154,7 +166,12 @@ fn emit_row(b: &mut Builder, columns: &Parallel, row: &Row, mut lanes: Lanes) ->
     let length = static_length(b, &row.whole).filter(|_| interior.is_none());
     let is_whole = length.is_some_and(|length| length % i128::from(width) == 0);
     let is_long = interior.is_some() || length >= Some(width.into());
-    lanes.overlap = width > 1 && (is_whole || (is_long && ops.is_empty() && is_repeatable(b, &columns.body)));
+    lanes.tail = match width {
+        2.. if is_whole => Tail::None,
+        2.. if is_long && ops.is_empty() && is_repeatable(b, &columns.body) => Tail::Overlap,
+        2.. => Tail::Masked,
+        _ => Tail::None,
+    };
     let emit = |b: &mut Builder, [begin, end]: [Value; 2], lanes: Lanes, body: Block| {
         let body = b.block(|b| {
             for range in row.outer.iter().chain([&row.whole]) {
@@ -173,7 +190,8 @@ fn emit_row(b: &mut Builder, columns: &Parallel, row: &Row, mut lanes: Lanes) ->
         b.emit(Op::Parallel(Box::new(part)), ops.iter().map(|&(_, ty)| ty))
     };
     let Some(limits) = interior else { return emit(b, [range.begin, range.end], lanes, columns.body.clone()) };
-    let Interior { bounds: [first, last], body } = limits.build(b, columns, if lanes.overlap { width } else { 1 });
+    let Interior { bounds: [first, last], body } =
+        limits.build(b, columns, if lanes.tail == Tail::Overlap { width } else { 1 });
     // A loop over the two sides lets both borders share one copy of the code.
     let (identities, yes) = (identities(b, &ops), b.bool(true));
     let results = b.fold(None, &[&identities[..], &[yes]].concat(), |b, state| {

@@ -26,6 +26,8 @@ pub(super) struct Address<'ctx> {
     /// Added last, so that neighbouring accesses share the rest, and the instruction takes it for free.
     constant: i64,
     pub spread: Spread<'ctx>,
+    /// Whether an offset of zero is that of an element, whatever the lanes hold.
+    has_origin: bool,
 }
 
 impl<'ctx> Emitter<'_, 'ctx> {
@@ -45,7 +47,7 @@ impl<'ctx> Emitter<'_, 'ctx> {
         let lanes = if program.is_local(place.array) { i64::from(self.width) } else { 1 };
         let (mut base, mut constant, mut step) =
             (self.arrays[place.array].expect("the array exists"), 0i64, i64::from(lanes > 1));
-        let mut offsets = None;
+        let (mut offsets, mut has_origin) = (None, lanes == 1);
         for (axis, &index) in array.axes.iter().zip(&place.indices) {
             let known = program.as_int(axis.stride).map(|stride| stride as i64 * lanes);
             let stride = known.map_or_else(|| self.held(axis.stride), |stride| code.int(Ty::I64, stride));
@@ -61,9 +63,10 @@ impl<'ctx> Emitter<'_, 'ctx> {
                 None => root = index,
             }
             match (self.shapes[root], known) {
-                (Shape::Linear(growth), Some(stride)) => step += growth * stride,
+                (Shape::Linear(growth), Some(stride)) => (step, has_origin) = (step + growth * stride, false),
                 (Shape::Uniform, _) => {}
                 _ => {
+                    has_origin &= root == index || (0..program.as_int(axis.extent).unwrap_or(0)).contains(&shift);
                     let stride = code.splat(code.resize(stride, Ty::I64, offset_ty), self.width);
                     let part =
                         code.binary(Opcode::Mul, code.resize(self.spread(root), program.ty(root), offset_ty), stride);
@@ -77,7 +80,7 @@ impl<'ctx> Emitter<'_, 'ctx> {
             Some(offsets) => Spread::Offsets(code.binary(Opcode::Add, offsets, self.steps(offset_ty, step)), offset_ty),
             None => Spread::Stride(step),
         };
-        Address { ty, element, base, constant, spread }
+        Address { ty, element, base, constant, spread, has_origin }
     }
 
     fn steps(&self, ty: Ty, stride: i64) -> Val<'ctx> {
@@ -108,10 +111,13 @@ impl<'ctx> Emitter<'_, 'ctx> {
 
     /// A valid pointer for every lane, so that a gather or a scatter needs no branch.
     pub(super) fn lane_pointers(&self, address: &Address<'ctx>) -> Vec<Val<'ctx>> {
-        let spread = match address.spread {
-            spread if self.mask.is_none() => spread,
-            Spread::Offsets(offsets, ty) => Spread::Offsets(self.fill_inactive(offsets), ty),
-            Spread::Stride(stride) => {
+        let spread = match (address.spread, self.mask) {
+            (spread, None) => spread,
+            (Spread::Offsets(offsets, ty), Some(mask)) if address.has_origin => {
+                Spread::Offsets(self.blend(mask, offsets, offsets.get_type().const_zero()), ty)
+            }
+            (Spread::Offsets(offsets, ty), _) => Spread::Offsets(self.fill_inactive(offsets), ty),
+            (Spread::Stride(stride), _) => {
                 let ty = if stride.abs() < 1 << 24 { Ty::I32 } else { Ty::I64 };
                 Spread::Offsets(self.fill_inactive(self.steps(ty, stride)), ty)
             }

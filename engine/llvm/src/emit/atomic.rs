@@ -26,7 +26,7 @@ impl<'ctx> Emitter<'_, 'ctx> {
                 let old = self.load_lanes(&address);
                 self.store_lanes(&[address], &[self.binary(op, ty, old, parts)]);
             }
-            // An inactive lane adds nothing to an active lane's element.
+            // An inactive lane adds nothing to some element.
             _ if update.is_private && !wants_old && ty != Ty::U1 => {
                 for (pointer, lane) in self.lane_pointers(&address).into_iter().zip(0..) {
                     self.update(&update, pointer, self.code.extract(parts, self.code.int(Ty::I32, lane)));

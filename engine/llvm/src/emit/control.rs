@@ -6,7 +6,7 @@ use inkwell::values::{BasicValue, InstructionOpcode as Opcode, PhiValue};
 
 use super::code::{Val, feed};
 use super::report::RARELY;
-use super::shapes::diverges;
+use super::shapes::{diverges, if_staying};
 use super::{Emitter, Shape};
 
 /// A loop that surely ends within this many instructions does not poll for interrupts.
@@ -170,17 +170,18 @@ impl<'ctx> Emitter<'_, 'ctx> {
                 this.poll(inst.site);
             }
             this.masked(mask, |this| this.block(&l.body));
-            let (go, yielded) = (l.body.yields[0], &l.body.yields[1..]);
+            let go = l.body.yields[0];
+            let staying: Vec<_> =
+                (0..count).map(|position| if_staying(program, l, position).filter(|_| diverges)).collect();
+            let yielded = || staying.iter().zip(&l.body.yields[1..]).map(|(staying, &value)| staying.unwrap_or(value));
             let mut next: Vec<Val> =
-                yielded.iter().zip(&l.carried).map(|(&value, &carried)| this.held_like(value, carried)).collect();
+                yielded().zip(&l.carried).map(|(value, &carried)| this.held_like(value, carried)).collect();
             let mut conditions = vec![this.held(go)];
             if let Some(mask) = mask.filter(|_| diverges) {
-                next.extend(
-                    yielded
-                        .iter()
-                        .zip(&state[count..])
-                        .map(|(&value, &so_far)| this.blend(mask, this.spread(value), so_far)),
-                );
+                let stays = this.code.binary(Opcode::And, mask, this.spread(go));
+                for ((value, staying), &so_far) in yielded().zip(&staying).zip(&state[count..]) {
+                    next.push(this.blend(if staying.is_some() { stays } else { mask }, this.spread(value), so_far));
+                }
                 conditions.push(mask);
             }
             let index = index.zip(l.range).map(|(index, range)| {

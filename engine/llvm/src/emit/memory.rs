@@ -29,6 +29,14 @@ impl<'ctx> Emitter<'_, 'ctx> {
             _ if is_uniform || self.width == 1 => self.read(&address, self.pointer(&address, 0), None),
             // Every lane of a variable exists, active or not.
             Spread::Stride(1) if is_local => self.masked(None, |this| this.load_lanes(&address)),
+            // Beside an active lane's element there is padding at worst, and masked loads are slow.
+            Spread::Stride(stride)
+                if stride.abs() <= MAX_INTERLEAVED
+                    && self.program.arrays[place.array].padded
+                    && stride.unsigned_abs() as usize * self.width as usize * address.ty.bytes() <= PADDING =>
+            {
+                self.masked(None, |this| this.load_lanes(&address))
+            }
             _ => self.load_lanes(&address),
         };
         self.cast(loaded, address.ty, self.program.arrays[place.array].ty)

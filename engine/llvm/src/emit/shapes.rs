@@ -68,6 +68,18 @@ pub(crate) fn diverges(shapes: &Shapes, l: &Loop) -> bool {
     shapes[l.body.yields[0]] != Shape::Uniform || l.range.iter().any(uneven)
 }
 
+/// The next value of a carried one that a `while` loop keeps as it is in its last iteration. The lanes that stay need
+/// no select for it.
+pub(crate) fn if_staying(program: &Program, l: &Loop, position: usize) -> Option<Value> {
+    let (go, next) = (l.body.yields[0], l.body.yields[position + 1]);
+    let definition =
+        l.body.insts.iter().rfind(|inst| inst.results[..] == [next]).filter(|_| program.leaf(go).is_none())?;
+    match definition.op {
+        Op::Pure(Expr::Select(cond, staying, leaving)) if cond == go && leaving == l.carried[position] => Some(staying),
+        _ => None,
+    }
+}
+
 struct Analysis<'a> {
     program: &'a Program,
     shapes: &'a mut Shapes,
@@ -110,7 +122,9 @@ impl Analysis<'_> {
         }
         self.block(&l.body);
         let diverges = diverges(self.shapes, l);
-        for ((&carried, &next), &result) in l.carried.iter().zip(&l.body.yields[1..]).zip(results) {
+        for (position, (&carried, &result)) in l.carried.iter().zip(results).enumerate() {
+            let next =
+                if_staying(self.program, l, position).filter(|_| diverges).unwrap_or(l.body.yields[position + 1]);
             let shape = self.shapes[carried].join(self.shapes[next]);
             self.is_settled &= std::mem::replace(&mut self.shapes[carried], shape) == shape;
             self.shapes[result] = if diverges { Shape::Varying } else { shape };

@@ -28,7 +28,9 @@ impl Simplifier<'_> {
             {
                 Some(a)
             }
-            Expr::Binary(op, a, b) if self.b.ty(a).is_float() => self.reduce_float(op, a, b),
+            Expr::Binary(op, a, b) if self.b.ty(a).is_float() => {
+                self.reduce_float(op, a, b).or_else(|| self.reduce_signs(op, a, b))
+            }
             Expr::Binary(op, a, b) if op.is_division() => self.reduce_division(op, a, b),
             Expr::Binary(op, a, b) => self.reduce_int(op, a, b),
             Expr::Compare(op, a, b) if self.b.ty(a).is_int() => self.reduce_compare(op, a, b),
@@ -66,6 +68,23 @@ impl Simplifier<'_> {
             (UnOp::Abs, _) if self.b.ty(a).is_int() && self.facts.interval(self.b, a).0 >= 0 => Some(a),
             _ => None,
         }
+    }
+
+    /// Moves negations outwards, so that opposite terms share their work.
+    fn reduce_signs(&mut self, op: BinOp, a: Value, b: Value) -> Option<Value> {
+        let negated =
+            |value| if let Some(Expr::Unary(UnOp::Neg, inner)) = self.definition(value) { Some(inner) } else { None };
+        let (op, x, y, is_negated) = match (op, negated(a), negated(b)) {
+            (_, None, None) => return None,
+            (Mul | Div, x, y) => (op, x.unwrap_or(a), y.unwrap_or(b), x.is_some() != y.is_some()),
+            (Add, None, Some(y)) => (Sub, a, y, false),
+            (Add, Some(x), None) => (Sub, b, x, false),
+            (Sub, None, Some(y)) => (Add, a, y, false),
+            (Add, Some(x), Some(y)) if self.fast_math => (Add, x, y, true),
+            _ => return None,
+        };
+        let value = self.binary(op, x, y);
+        Some(if is_negated { self.unary(UnOp::Neg, value) } else { value })
     }
 
     fn reduce_float(&mut self, op: BinOp, a: Value, b: Value) -> Option<Value> {
