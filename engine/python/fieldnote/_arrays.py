@@ -1,10 +1,14 @@
 """What the drawing code needs of a field, an ndarray or any other array."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from . import _core
 
 Array = NDArray[Any]
 ColorMap = str | Callable[[Array], ArrayLike]
@@ -16,6 +20,45 @@ def numbers(source: Any) -> Array:
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         raise TypeError(f"expected a field or an array of real numbers, got {type(source).__name__} of {array.dtype}")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+@dataclass(frozen=True)
+class DeviceView:
+    """A part of a large field on a GPU, which a plot shrinks there. It is indexed as an array is."""
+
+    field: Any
+    dtype: np.dtype[Any]
+    axes: list[tuple[int, int]]
+    """The length of each, and its stride in bytes."""
+    offset: int = 0
+
+    @staticmethod
+    def of(source: Any) -> "DeviceView | None":
+        layout = _core.device_layout(source)
+        return layout and DeviceView(source, np.dtype(source.dtype.numpy_name), list(zip(*layout)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(length for length, _ in self.axes)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.axes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __getitem__(self, picks: tuple[Any, ...]) -> "DeviceView | Array":
+        """Takes integers and slices, then an ellipsis."""
+        offset, axes = self.offset, []
+        for (length, stride), pick in zip(self.axes, picks[:-1]):
+            chosen = range(length)[pick]
+            offset += stride * (chosen.start if isinstance(chosen, range) else chosen)
+            axes += [(len(chosen), stride * chosen.step)] if isinstance(chosen, range) else []
+        if not axes:  # One cell is shown as text.
+            return numbers(self.field)[picks]
+        return DeviceView(self.field, self.dtype, axes + self.axes[len(picks) - 1 :], offset)
 
 
 def color_table(cmap: ColorMap) -> str | list[list[int]]:

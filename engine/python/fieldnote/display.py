@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._arrays import Array, ColorMap, color_table, numbers
+from ._arrays import Array, ColorMap, DeviceView, color_table, numbers
 from .cells import running_shell
 
 __all__ = ["animate", "mimebundle", "show"]
@@ -111,7 +111,7 @@ class _Style:
 class _Cells:
     """The part of a field that is drawn, with the words that describe it."""
 
-    array: Array
+    array: Array | DeviceView
     element_axes: int
     heading: list[str]
     numbering: list[tuple[str, int, int]]
@@ -119,7 +119,7 @@ class _Cells:
 
     @staticmethod
     def of(field: Any, style: _Style, name: str | None = None) -> "_Cells":
-        array = numbers(field)
+        array = DeviceView.of(field) or numbers(field)
         element_axes = _element_axes(field, array, style)
         split = array.ndim - element_axes
         shape, element = array.shape[:split], array.shape[split:]
@@ -163,11 +163,11 @@ class _Cells:
         if self.numbering and self.array.size:
             return None
         return (
-            f"{', '.join(self.heading)}: {np.array2string(self.array, separator=', ') if self.array.size else 'empty'}"
+            f"{', '.join(self.heading)}: {np.array2string(np.asarray(self.array), separator=', ') if self.array.size else 'empty'}"
         )
 
 
-def _element_axes(field: Any, array: Array, style: _Style) -> int:
+def _element_axes(field: Any, array: Array | DeviceView, style: _Style) -> int:
     if element := getattr(field, "element_shape", ()):
         return len(element)
     if style.vectors is not None or style.component is not None:

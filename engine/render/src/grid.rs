@@ -1,5 +1,6 @@
 //! A borrowed array of any element type and strides.
 
+use crate::remote::Remote;
 use crate::{Error, Result, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +75,9 @@ pub struct Grid<'a> {
     pub(crate) dtype: Dtype,
     pub(crate) axes: Vec<Axis>,
     /// Where each component of the first cell lies in `bytes`.
-    components: Vec<isize>,
+    pub(crate) components: Vec<isize>,
+    /// What reads the cells, if they are not in `bytes`.
+    pub(crate) remote: Option<&'a dyn Remote>,
 }
 
 impl<'a> Grid<'a> {
@@ -85,7 +88,14 @@ impl<'a> Grid<'a> {
         require!(element_axes <= axes.len(), "expected at least {element_axes} axes, got {}", axes.len());
         let (axes, element) = axes.split_at(axes.len() - element_axes);
         let components = offsets(element).map(|offset| first as isize + offset).collect();
-        Ok(Self { bytes, dtype, axes: axes.to_vec(), components })
+        Ok(Self { bytes, dtype, axes: axes.to_vec(), components, remote: None })
+    }
+
+    /// A grid for plots only, whose first element lies `first` bytes into some memory of a device.
+    pub fn remote(remote: &'a dyn Remote, dtype: Dtype, first: isize, axes: &[Axis], element_axes: usize) -> Self {
+        let (axes, element) = axes.split_at(axes.len().saturating_sub(element_axes));
+        let components = offsets(element).map(|offset| first + offset).collect();
+        Self { bytes: &[], dtype, axes: axes.to_vec(), components, remote: Some(remote) }
     }
 
     pub fn shape(&self) -> Vec<usize> {

@@ -13,6 +13,7 @@ mod grid;
 pub mod plot;
 mod raster;
 mod reduce;
+pub mod remote;
 mod text;
 pub mod window;
 
@@ -30,6 +31,9 @@ pub enum Error {
     /// The caller's data or options cannot be drawn; the text says why.
     #[error("{0}")]
     Input(String),
+    /// A [`remote::Remote`] failed.
+    #[error("{0}")]
+    Device(String),
     #[error(transparent)]
     Png(#[from] png::EncodingError),
     #[error(transparent)]

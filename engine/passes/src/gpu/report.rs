@@ -189,18 +189,18 @@ impl<'a> Reporter<'a> {
         });
     }
 
-    /// Whether the driver still lets loops run, which a loop of two iterations shows. If not, that replaces any other
+    /// Whether the driver still lets loops run, which a loop of four iterations shows. If not, that replaces any other
     /// fault, which may have come of a half-finished result.
     fn detect_cut(&mut self, b: &mut Builder) -> Value {
-        let [zero, two, mark] = [0, 2, CUT_SHORT].map(|number| b.int(Ty::U32, number.into()));
+        let [zero, four, mark] = [0, 4, CUT_SHORT].map(|number| b.int(Ty::U32, number.into()));
         // The driver must not know the bound, or it would unroll the loop.
         let unknown_zero = self.interface.unknown_zero(b);
-        let bound = b.add(unknown_zero, two);
+        let bound = b.add(unknown_zero, four);
         let rounds = b.fold(None, &[zero], |b, rounds| {
             let next = b.with_int(BinOp::Add, rounds[0], 1);
             vec![b.lt(next, bound), next]
         })[0];
-        let (is_whole, old) = (b.eq(rounds, two), b.load(self.record.clone()));
+        let (is_whole, old) = (b.eq(rounds, four), b.load(self.record.clone()));
         let (is_cut, is_news) = (b.not(is_whole), b.lt(old, mark));
         let (is_first, (code, _)) = (b.and(is_cut, is_news), self.describe(b, Some(Cause::LoopCutShort), &[]));
         self.keep(b, is_first, code | CUT_SHORT, &[]);

@@ -1,6 +1,7 @@
 //! Python's view of `fieldnote-render`. Drawing and encoding run without the GIL.
 
 mod buffer;
+mod device;
 mod files;
 mod plot;
 mod window;
@@ -15,6 +16,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<window::Frame>()?;
     module.add_class::<window::Shapes>()?;
     module.add_class::<window::Body>()?;
+    module.add_function(wrap_pyfunction!(device::device_layout, module)?)?;
     module.add_function(wrap_pyfunction!(files::encode_image, module)?)?;
     module.add_function(wrap_pyfunction!(files::decode_image, module)?)?;
     module.add_function(wrap_pyfunction!(plot::plot, module)?)

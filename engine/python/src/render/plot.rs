@@ -1,14 +1,38 @@
 //! Snapshots and animations.
 
-use fieldnote_render::Picture;
+use fieldnote_render::{Grid, Picture};
 use fieldnote_render::plot::{Numbering, Options, Plot, Size};
 use pyo3::prelude::*;
 
 use super::buffer::Array;
+use super::device::DeviceView;
 use super::{Colors, raise};
 
 /// The members of a struct are set in rows of this many pixels, which a notebook shows without shrinking them.
 const SHEET_WIDTH: usize = 1000;
+
+/// What a plot reads.
+pub enum Source {
+    Host(Array),
+    Device(DeviceView),
+}
+
+impl FromPyObject<'_, '_> for Source {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        if object.hasattr("field")? { DeviceView::of(&object).map(Self::Device) } else { object.extract().map(Self::Host) }
+    }
+}
+
+impl Source {
+    fn grid(&self, element_axes: usize) -> PyResult<Grid<'_>> {
+        match self {
+            Self::Host(array) => array.grid(element_axes),
+            Self::Device(view) => Ok(view.grid(element_axes)),
+        }
+    }
+}
 
 #[derive(FromPyObject)]
 enum PySize {
@@ -48,7 +72,7 @@ impl PlotOptions {
 
 /// Draws arrays side by side. Each comes with its number of element axes. Returns a PNG and the captions.
 #[pyfunction]
-pub fn plot(py: Python<'_>, parts: Vec<(Array, usize, Py<PlotOptions>)>) -> PyResult<(Vec<u8>, Vec<String>)> {
+pub fn plot(py: Python<'_>, parts: Vec<(Source, usize, Py<PlotOptions>)>) -> PyResult<(Vec<u8>, Vec<String>)> {
     py.detach(|| {
         let (mut pictures, mut captions) = (Vec::new(), Vec::new());
         for (array, element_axes, options) in &parts {
@@ -72,7 +96,7 @@ impl Animation {
         Self(fieldnote_render::Animation::new(options.0.clone(), frames))
     }
 
-    fn record(&mut self, py: Python<'_>, array: Array, element_axes: usize) -> PyResult<()> {
+    fn record(&mut self, py: Python<'_>, array: Source, element_axes: usize) -> PyResult<()> {
         py.detach(|| self.0.record(&array.grid(element_axes)?).map_err(raise))
     }
 

@@ -4,7 +4,7 @@ use super::figure::{DATA, Figure, Panel, Phrase, Ramp};
 use super::scale::Scale;
 use super::{ACCENT, Kind, Options};
 use crate::reduce::{Bins, Channels, Fault, Scanner, Span, Statistics, runs};
-use crate::{ColorMap, Grid, Picture};
+use crate::{ColorMap, Grid, Picture, Result, remote};
 
 pub(super) struct Curve {
     size: [usize; 2],
@@ -13,10 +13,15 @@ pub(super) struct Curve {
 }
 
 impl Curve {
-    pub fn sample(grid: &Grid, options: &Options) -> (Kind, Statistics) {
+    pub fn sample(grid: &Grid, options: &Options) -> Result<(Kind, Statistics)> {
         let size = options.panel_size([2.2, 1.0], if options.compact { 400 } else { 560 });
         let axis = grid.axes[0];
         let bins = Bins::new(axis.len, size[0]);
+        if let Some(device) = grid.remote {
+            let (bins, statistics) = remote::bins(device, grid, Channels::Value, &[bins.count], false)?;
+            let bins = bins.iter().map(|bin| (bin.statistics.spans[0], bin.fault())).collect();
+            return Ok((Kind::Curve(Self { size, cells: axis.len, bins }), statistics));
+        }
         let mut scanner = Scanner::new(grid, Channels::Value);
         let summarise = |bin| {
             runs(bins.cells(bin)).fold((Span::EMPTY, None), |(span, worst): (Span, Option<Fault>), run| {
@@ -25,7 +30,7 @@ impl Curve {
             })
         };
         let bins = (0..bins.count).map(summarise).collect();
-        (Kind::Curve(Self { size, cells: axis.len, bins }), scanner.statistics)
+        Ok((Kind::Curve(Self { size, cells: axis.len, bins }), scanner.statistics))
     }
 
     pub fn bytes(&self) -> usize {

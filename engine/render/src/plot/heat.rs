@@ -5,7 +5,7 @@ use super::scale::Scale;
 use super::{Kind, Options};
 use crate::raster::{Brush, Point, Raster, Rect};
 use crate::reduce::{Bins, Channels, Plane, Span, Statistics, survey};
-use crate::{ColorMap, Dtype, Grid, Picture, Result, Rgba};
+use crate::{ColorMap, Dtype, Grid, Picture, Result, Rgba, remote};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Style {
@@ -35,7 +35,7 @@ fn natural_size(cells: usize, usual: usize) -> usize {
 }
 
 impl Heat {
-    pub fn sample(grid: &Grid, options: &Options) -> (Kind, Statistics) {
+    pub fn sample(grid: &Grid, options: &Options) -> Result<(Kind, Statistics)> {
         let shape = grid.shape();
         let (style, channels) = match (shape.len(), grid.components()) {
             (2, 2) => (Style::Arrows, Channels::Both),
@@ -50,7 +50,11 @@ impl Heat {
         let longest = *shape.iter().take(3).max().expect("two axes or more");
         let pixels_per_cell = natural_size(longest, usual) as f64 / longest as f64;
 
-        let mut statistics = (shape.len() > 2).then(|| survey(grid, channels));
+        let mut statistics = match grid.remote {
+            _ if shape.len() == 2 => None,
+            Some(device) => Some(remote::bins(device, grid, channels, &vec![1; shape.len()], false)?.1),
+            None => Some(survey(grid, channels)),
+        };
         let slice = |view: &[usize; 2]| {
             let (mut slice, mut fixed) = (grid.clone(), Vec::new());
             for axis in (0..shape.len()).rev().filter(|axis| !view.contains(axis)) {
@@ -64,14 +68,17 @@ impl Heat {
             let extent = view.map(|axis| shape[axis] as f64);
             let size =
                 options.panel_size(extent, ((extent[0].max(extent[1]) * pixels_per_cell).round() as usize).max(64));
-            let (plane, found) = Plane::new(&slice, channels, size);
+            let (plane, found) = match grid.remote {
+                Some(device) => remote::plane(device, &slice, channels, size)?,
+                None => Plane::new(&slice, channels, size),
+            };
             statistics.get_or_insert(found);
             let [x, y] = view.map(|axis| Scale::cells(&options.numbering[axis], shape[axis]));
             let heading = (!fixed.is_empty()).then(|| fixed.join(", "));
-            Slice { plane, panel: Panel { size, x, y, heading, gridlines: false } }
+            Ok(Slice { plane, panel: Panel { size, x, y, heading, gridlines: false } })
         };
-        let slices = views.iter().map(slice).collect();
-        (Kind::Heat(Self { style, slices }), statistics.expect("one view or more"))
+        let slices = views.iter().map(slice).collect::<Result<_>>()?;
+        Ok((Kind::Heat(Self { style, slices }), statistics.expect("one view or more")))
     }
 
     pub fn is_image(&self) -> bool {

@@ -99,7 +99,7 @@ impl Plot {
             (1, 2 | 3) => Scatter::sample(grid),
             (1, _) => Curve::sample(grid, options),
             _ => Heat::sample(grid, options),
-        };
+        }?;
         Ok(Self { kind, statistics, components: grid.components(), integers: grid.dtype.is_integer() })
     }
 

@@ -4,7 +4,7 @@ use super::figure::{DATA, Figure, Panel, Phrase, Ramp};
 use super::scale::Scale;
 use super::{ACCENT, Kind, Options};
 use crate::reduce::{Channels, Scanner, Span, Statistics, runs};
-use crate::{ColorMap, Grid, Picture};
+use crate::{ColorMap, Grid, Picture, Result, remote};
 
 /// More points than this only darken pixels that are already covered.
 const MOST_POINTS: usize = 200_000;
@@ -17,9 +17,14 @@ pub(super) struct Scatter {
 }
 
 impl Scatter {
-    pub fn sample(grid: &Grid) -> (Kind, Statistics) {
+    pub fn sample(grid: &Grid) -> Result<(Kind, Statistics)> {
         let axis = grid.axes[0];
         let thinning = axis.len.div_ceil(MOST_POINTS);
+        if let Some(device) = grid.remote {
+            let (bins, statistics) = remote::bins(device, grid, Channels::Components, &[axis.len.div_ceil(thinning)], true)?;
+            let coordinates = (0..grid.components()).map(|it| bins.iter().map(|bin| bin.means[it]).collect()).collect();
+            return Ok((Kind::Scatter(Self { coordinates, thinning }), statistics));
+        }
         let mut scanner = Scanner::new(grid, Channels::Components);
         let mut coordinates = vec![Vec::new(); grid.components()];
         // Points are often laid out as a lattice, of which every nth would show stripes. So the pick varies.
@@ -33,7 +38,7 @@ impl Scatter {
                 coordinates.iter_mut().zip(&scanner.channels).for_each(|(kept, all)| kept.push(all[point - run.start]));
             }
         }
-        (Kind::Scatter(Self { coordinates, thinning }), scanner.statistics)
+        Ok((Kind::Scatter(Self { coordinates, thinning }), scanner.statistics))
     }
 
     pub fn bytes(&self) -> usize {
