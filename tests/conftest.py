@@ -1,11 +1,15 @@
-"""The `arch` fixture, which runs a test once on each back end."""
+"""The `arch` fixture, which runs a test once on each back end.
+
+A back end with no device is skipped, unless `FIELDNOTE_TEST_ARCHS` names it.
+"""
 
 import os
 
 import fieldnote as ti
 import pytest
 
-ARCHS = os.environ.get("FIELDNOTE_TEST_ARCHS", "cpu").split(",")
+REQUIRED = os.environ.get("FIELDNOTE_TEST_ARCHS")
+ARCHS = (REQUIRED or "cpu,cuda,vulkan,opengl").split(",")
 
 
 @pytest.fixture(params=ARCHS)
@@ -16,6 +20,12 @@ def arch(request):
         ti.init(arch=getattr(ti, request.param), enable_fallback=False, offline_cache=False, **options)
 
     start.name = request.param
+    try:
+        start.device = ti._core.describe_device(request.param)
+    except ti.TaichiRuntimeError as error:
+        if REQUIRED:
+            raise
+        pytest.skip(str(error))
     start()
     yield start
     ti.reset()

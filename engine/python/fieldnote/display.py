@@ -162,9 +162,7 @@ class _Cells:
         """The whole content, if there is too little for a picture."""
         if self.numbering and self.array.size:
             return None
-        return (
-            f"{', '.join(self.heading)}: {np.array2string(np.asarray(self.array), separator=', ') if self.array.size else 'empty'}"
-        )
+        return f"{', '.join(self.heading)}: {np.array2string(np.asarray(self.array), separator=', ') if self.array.size else 'empty'}"
 
 
 def _element_axes(field: Any, array: Array | DeviceView, style: _Style) -> int:

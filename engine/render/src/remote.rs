@@ -51,7 +51,13 @@ impl Bin {
 }
 
 /// Shrinks a grid to `counts` bins along its axes. Returns them, and the statistics of all.
-pub(crate) fn bins(remote: &dyn Remote, grid: &Grid, kind: Channels, counts: &[usize], samples: bool) -> Result<(Vec<Bin>, Statistics)> {
+pub(crate) fn bins(
+    remote: &dyn Remote,
+    grid: &Grid,
+    kind: Channels,
+    counts: &[usize],
+    samples: bool,
+) -> Result<(Vec<Bin>, Statistics)> {
     let kind = if grid.components() == 1 { Channels::Components } else { kind };
     let channels = [kind != Channels::Value, kind != Channels::Components];
     let width = usize::from(channels[0]) * grid.components() + usize::from(channels[1]);
@@ -63,7 +69,13 @@ pub(crate) fn bins(remote: &dyn Remote, grid: &Grid, kind: Channels, counts: &[u
         let densest = long.min_by_key(|&axis| grid.axes[axis].stride.unsigned_abs());
         fine[densest.expect("some axis is long")] *= 2;
     }
-    let numbers = remote.summarise(&Request { components: &grid.components, axes: &grid.axes, counts: &fine, channels, samples })?;
+    let numbers = remote.summarise(&Request {
+        components: &grid.components,
+        axes: &grid.axes,
+        counts: &fine,
+        channels,
+        samples,
+    })?;
 
     let statistics = Statistics { spans: vec![Span::EMPTY; width], nan: 0, infinite: 0 };
     let mut whole = Bin { cells: 0.0, means: vec![0.0; width], statistics };

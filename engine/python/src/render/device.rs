@@ -86,7 +86,8 @@ fn summariser(ty: Ty, real: Ty, bytes: u64, request: &Request) -> (Program, Vec<
     let (zero, one) = (b.int(Ty::I32, 0), b.int(Ty::I64, 1));
     let rows = vec![Axis { extent: bin_count, stride: b.int(Ty::I64, width as i128) }, b.axis(width as u64, 1)];
     let (input, output) = (b.global(ty, vec![Axis { extent, stride: one }], 0, false), b.global(real, rows, 1, false));
-    let components: Vec<Value> = request.components.iter().map(|&offset| param(&mut b, Ty::I64, offset / size)).collect();
+    let components: Vec<Value> =
+        request.components.iter().map(|&offset| param(&mut b, Ty::I64, offset / size)).collect();
     let describe = |(axis, &count): (&fieldnote_render::Axis, &usize)| {
         [axis.len as isize, axis.stride / size, count as isize].map(|value| param(&mut b, Ty::I64, value))
     };
@@ -109,7 +110,8 @@ fn summariser(ty: Ty, real: Ty, bytes: u64, request: &Request) -> (Program, Vec<
     }
     let row = b.local(real, &[width]);
     let slots: Vec<Place> = (0..width).map(|slot| Place::new(row, [b.int(Ty::I32, slot as i128)])).collect();
-    let [nothing, unit, infinity, least, nan] = [0.0, 1.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN].map(|it| b.float(real, it));
+    let [nothing, unit, infinity, least, nan] =
+        [0.0, 1.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN].map(|it| b.float(real, it));
     let total = b.cast(real, cells);
     b.store(slots[0].clone(), total);
     for channel in slots[3..].chunks(3) {
@@ -146,7 +148,8 @@ fn summariser(ty: Ty, real: Ty, bytes: u64, request: &Request) -> (Program, Vec<
     for (value, channel) in parts.into_iter().filter(|_| request.channels[0]).chain(length).zip(slots[3..].chunks(3)) {
         let (value, is_picked) = (b.select(is_faulty, nan, value), b.eq(spans[0].0.index, pick));
         let share = if request.samples { b.select(is_picked, value, nothing) } else { b.mul(value, weight) };
-        for (slot, (op, operand)) in channel.iter().zip([(BinOp::Add, share), (BinOp::Min, value), (BinOp::Max, value)]) {
+        for (slot, (op, operand)) in channel.iter().zip([(BinOp::Add, share), (BinOp::Min, value), (BinOp::Max, value)])
+        {
             b.atomic(op, slot.clone(), operand);
         }
     }

@@ -1,7 +1,7 @@
 //! Snapshots and animations.
 
-use fieldnote_render::{Grid, Picture};
 use fieldnote_render::plot::{Numbering, Options, Plot, Size};
+use fieldnote_render::{Grid, Picture};
 use pyo3::prelude::*;
 
 use super::buffer::Array;
@@ -21,7 +21,11 @@ impl FromPyObject<'_, '_> for Source {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        if object.hasattr("field")? { DeviceView::of(&object).map(Self::Device) } else { object.extract().map(Self::Host) }
+        if object.hasattr("field")? {
+            DeviceView::of(&object).map(Self::Device)
+        } else {
+            object.extract().map(Self::Host)
+        }
     }
 }
 

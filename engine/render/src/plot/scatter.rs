@@ -21,7 +21,8 @@ impl Scatter {
         let axis = grid.axes[0];
         let thinning = axis.len.div_ceil(MOST_POINTS);
         if let Some(device) = grid.remote {
-            let (bins, statistics) = remote::bins(device, grid, Channels::Components, &[axis.len.div_ceil(thinning)], true)?;
+            let (bins, statistics) =
+                remote::bins(device, grid, Channels::Components, &[axis.len.div_ceil(thinning)], true)?;
             let coordinates = (0..grid.components()).map(|it| bins.iter().map(|bin| bin.means[it]).collect()).collect();
             return Ok((Kind::Scatter(Self { coordinates, thinning }), statistics));
         }
