@@ -146,6 +146,16 @@ def test_trees_give_shapes():
     assert coarse.to_numpy().tolist() == [[8, 18, 28]] * 2
 
 
+def test_addresses_show_the_axis_order():
+    field = ti.field(ti.i32, (3, 5), order="ji", offset=(1, 1))
+
+    @ti.kernel
+    def address(i: int, j: int) -> ti.u64:
+        return ti.get_addr(field, [i, j])
+
+    assert [address(*at) - address(1, 1) for at in [(2, 1), (1, 2)]] == [4, 12]
+
+
 def test_clamped_arrays():
     @ti.kernel
     def at(array: ti.types.ndarray(boundary="clamp"), i: int) -> int:

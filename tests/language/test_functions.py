@@ -1,5 +1,6 @@
 """Arguments, results, and every kind of function that a kernel can call."""
 
+import collections
 import functools
 import math
 
@@ -50,6 +51,63 @@ def test_structs_tuples_and_argpacks_pass_both_ways():
 
     result, big = run(pack(2, inner([1, 2], False)), (5, 0.5))
     assert (result.at.to_list(), result.flag, big) == ([2.5, 4.5], True, 2**63 + 5)
+
+
+def test_an_argpack_may_hold_arrays():
+    pack = ti.types.argpack(data=ti.types.ndarray(ndim=1), options=ti.types.argpack(gain=int))
+
+    @ti.kernel
+    def scale(p: pack, shift: int):
+        for i in p.data:
+            p.data[i] = p.data[i] * p.options.gain + shift
+
+    given = pack(np.arange(3, dtype=np.int32), ti.ArgPack(gain=2))
+    scale(given, 1)
+    given.options.gain = 10
+    scale(given, 0)
+    assert given.data.tolist() == [10, 30, 50]
+
+
+class Complex:
+    def __init__(self, real, imag=0):
+        self.real, self.imag = real, imag
+
+    def __mul__(self, other):
+        return Complex(self.real * other.real - self.imag * other.imag, self.real * other.imag + self.imag * other.real)
+
+    def __radd__(self, number):
+        return Complex(self.real + number, self.imag)
+
+
+def test_python_objects_may_hold_run_time_values():
+    Span = collections.namedtuple("Span", "low high", defaults=[9])
+    turn = Complex(0, 1)
+
+    @ti.dataclass
+    class Money:
+        cents: int
+
+        @ti.func
+        def __neg__(self):
+            return Money(-self.cents)
+
+    @ti.kernel
+    def run(x: int) -> ti.types.vector(5, int):
+        z = 1 + turn * Complex(x, 2)
+        z.imag += 10
+        low, *others = Span(x)
+        return [z.real, z.imag, low, others[0], (-Money(x)).cents]
+
+    assert run(5).to_list() == [-1, 15, 5, 9, -5]
+
+    @ti.kernel
+    def conditional(x: int):
+        z = Complex(x)
+        if x:
+            z.real = 1
+
+    with pytest.raises(ti.TaichiSyntaxError, match="run-time condition"):
+        conditional(1)
 
 
 def test_plain_functions_keep_pythons_rules():

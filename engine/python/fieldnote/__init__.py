@@ -32,6 +32,8 @@ from .types import (
     u32, u64, uint1, uint8, uint16, uint32, uint64,
 )  # fmt: skip
 
+from .types._argpack import ArgPack
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -51,6 +53,8 @@ _LAZY |= dict.fromkeys(["eig", "polar_decompose", "randn", "solve", "svd", "sym_
 def __getattr__(name: str) -> Any:
     from importlib import import_module
 
+    if name == "__all__":
+        return [public for public in __dir__() if not public.startswith("_")]
     if name not in _LAZY:
         return import_module("._unsupported", __name__).lookup(__name__, name)
     module = import_module(f".{_LAZY[name]}", __name__)

@@ -56,7 +56,7 @@ def dataclass(cls: type) -> Any:
             if hasattr(base, name):
                 raise TaichiSyntaxError("Default value in @dataclass is not supported.")
             members[name] = eval(member, caller.f_globals, caller.f_locals) if isinstance(member, str) else member
-        methods |= {name: value for name, value in vars(base).items() if not name.startswith("__")}
+        methods |= {name: value for name, value in vars(base).items() if callable(value) or name[:2] != "__"}
     struct = StructType(cls.__name__, members, methods)
     vars(struct).update(__doc__=cls.__doc__, __module__=cls.__module__, __qualname__=cls.__qualname__)
     return struct

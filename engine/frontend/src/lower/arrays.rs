@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fieldnote_ir::{Axis, Ty};
+use fieldnote_ir::{Axis, BinOp, Ty};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
@@ -143,5 +143,25 @@ impl<'py> Lowerer<'_, 'py> {
         component.iter().try_for_each(|&at| self.add_index(&mut place, Num::index(at)))?;
         place.site = Some(self.math.emitter().noted(Note::Access(subject.clone())));
         Ok(Staged::Place(place).into())
+    }
+
+    /// `ti.get_addr`. Where the field starts is read from Python like any other number.
+    pub(super) fn address(&mut self, field: &Val<'py>, key: &Val<'py>) -> PyResult<Val<'py>> {
+        let element = self.subscript(field, key)?;
+        let (Some(Staged::Array(Array { object: Some(object), .. })), Some(Staged::Place(place))) =
+            (field.staged(), element.staged())
+        else {
+            fail!(TaichiTypeError, "ti.get_addr takes a field of scalars, vectors or matrices")
+        };
+        let start = self.python_attribute(object, pyo3::intern!(self.py, "_address"))?;
+        let mut address = self.math.value(self.math.scalar(&start)?, Ty::I64);
+        let builder = self.math.builder();
+        for (axis, &index) in builder.arrays[place.array].axes.clone().into_iter().zip(&place.indices) {
+            let (index, stride) =
+                (builder.cast(Ty::I64, index), builder.with_int(BinOp::Mul, axis.stride, place.ty.bytes() as i128));
+            let step = builder.mul(index, stride);
+            address = builder.add(address, step);
+        }
+        Ok(Num::Ir(builder.cast(Ty::U64, address)).into())
     }
 }

@@ -71,6 +71,7 @@ impl<'py> Lowerer<'_, 'py> {
             (Val::Object(_), ..) if base.text().is_some() && name == "format" => return method(),
             (Val::Object(object), ..) => return self.object_attribute(object, key),
             (_, Some(Staged::Array(array)), _) => return self.array_attribute(base, array, key),
+            (_, Some(Staged::Instance(instance)), _) => return self.instance_attribute(base, instance, key),
             (_, _, Some(shape)) => {
                 if let Some(value) = dimension(shape, name) {
                     return Ok(value.into());
@@ -122,7 +123,7 @@ impl<'py> Lowerer<'_, 'py> {
     }
 
     /// What an entry of a class gives for an instance: a bound method, a property's value, or itself.
-    fn bind_method(&mut self, found: Val<'py>, receiver: &Val<'py>) -> PyResult<Val<'py>> {
+    pub(super) fn bind_method(&mut self, found: Val<'py>, receiver: &Val<'py>) -> PyResult<Val<'py>> {
         let (py, Val::Object(object)) = (self.py, &found) else { return Ok(found) };
         match object.bound.get_type().name()?.to_str()? {
             "property" => {
@@ -205,6 +206,10 @@ impl<'py> Lowerer<'_, 'py> {
             }
             (Val::Tuple(_) | Val::List(_), ..) | (_, Some(Staged::Space(_)), _) => self.list_item(base, key),
             (Val::Object(object), ..) => self.object_item(object, key),
+            (_, Some(Staged::Instance(instance)), _) if let Some(items) = instance.items() => {
+                self.list_item(&Val::list(items), key)
+            }
+            _ if let Some(item) = self.overloaded("getitem", &[base, key])? => Ok(item),
             _ => fail!(TaichiTypeError, "{} cannot be indexed", self.load(base.clone())?.describe()),
         }
     }

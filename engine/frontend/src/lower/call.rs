@@ -158,6 +158,12 @@ impl<'py> Lowerer<'_, 'py> {
                 args.insert(0, receiver.clone());
                 return self.dispatch(function, args, keywords, true);
             }
+            _ if keywords.is_empty()
+                && let Some(result) =
+                    self.overloaded("call", &Vec::from_iter([callee].into_iter().chain(&args)))? =>
+            {
+                return Ok(result);
+            }
             _ => fail!(TaichiTypeError, "{} is not callable", self.load(callee.clone())?.describe()),
         };
         let bound = &object.bound;
@@ -187,6 +193,11 @@ impl<'py> Lowerer<'_, 'py> {
         };
         if bound.is_instance_of::<PyFunction>() {
             return self.inline(callee, args, keywords, has_receiver);
+        }
+        if bound.is_instance_of::<pyo3::types::PyType>()
+            && let Some(instance) = self.instantiate(object, args.clone(), keywords.clone())?
+        {
+            return Ok(instance);
         }
         let class = bound.get_type();
         if class.name()? == "method" {
@@ -337,7 +348,7 @@ impl<'py> Lowerer<'_, 'py> {
                 return self.atomic(op, &args[0], &value);
             }
             Special::Static => {
-                if args.iter().any(|arg| arg.shape().is_some() && arg.is_dynamic()) {
+                if args.iter().any(|arg| arg.shape() == Some(crate::math::Shape::Scalar) && arg.is_dynamic()) {
                     fail!(
                         TaichiSyntaxError,
                         "Input to ti.static must be compile-time constants or global pointers, not a run-time value"
@@ -367,10 +378,10 @@ impl<'py> Lowerer<'_, 'py> {
                     (self.truth(&args[1])?, library::optional(&args[2], |it| self.math.static_int(it))?);
                 self.serialize_next = serialize.truth() == Some(true) || threads == Some(1);
             }
-            Special::Address => fail!(
-                TaichiCompilationError,
-                "ti.get_addr is not supported: the engine chooses each field's layout, and may move the field"
-            ),
+            Special::Address => {
+                let key = self.load(args[1].clone())?;
+                return self.address(&args[0], &key);
+            }
             Special::StopGradient => self.stop_gradient(&args[0])?,
             Special::Hint | Special::StaticPrint => {}
         }

@@ -226,6 +226,7 @@ impl<'py> Lowerer<'_, 'py> {
     }
 
     pub(super) fn unary(&mut self, op: Unary, operand: &Val<'py>) -> PyResult<Val<'py>> {
+        let name = || if op == Unary::Plus { "pos".into() } else { format!("{op:?}").to_lowercase() };
         match (operand, op) {
             (Val::Num(number), _) => Ok(self.math.unary(op, *number)?.into()),
             (Val::Mat(mat), _) => Ok(mat.map(|item| self.math.unary(op, item))?.into()),
@@ -233,11 +234,12 @@ impl<'py> Lowerer<'_, 'py> {
                 let truth = self.truth(operand)?;
                 Ok(self.math.unary(op, truth)?.into())
             }
-            (Val::Struct(record), _) => record.map(|member| self.unary(op, member)),
-            (Val::Object(_), _) => {
-                let name = if op == Unary::Plus { "pos".into() } else { format!("{op:?}").to_lowercase() };
-                self.python_operator(&name, std::slice::from_ref(operand))
+            _ if operand.is_dynamic()
+                && let Some(result) = self.overloaded(&name(), &[operand])? =>
+            {
+                Ok(result)
             }
+            (Val::Object(_), _) => self.python_operator(&name(), std::slice::from_ref(operand)),
             _ => fail!(TaichiTypeError, "bad operand for a unary operator: {}", operand.describe()),
         }
     }
@@ -285,6 +287,12 @@ impl<'py> Lowerer<'_, 'py> {
                 return self.python_operator(name, &[left.clone(), right.clone()]);
             }
             _ => {}
+        }
+        if let Some(result) = self.overloaded(name, &[left, right])? {
+            return Ok(result);
+        }
+        if let Some(result) = self.overloaded(&format!("r{name}"), &[right, left])? {
+            return Ok(result);
         }
         fail!(
             TaichiTypeError,

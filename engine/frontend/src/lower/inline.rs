@@ -196,7 +196,7 @@ impl<'py> Lowerer<'_, 'py> {
     /// What a parameter is bound to, given its annotation. A real function's variables are made later.
     fn pass(&mut self, param: &Parameter, name: &Name, value: Val<'py>, role: Role) -> PyResult<Val<'py>> {
         let value = match &param.passing {
-            Passing::Template => return Ok(value),
+            Passing::Template | Passing::Pack(_) => return Ok(value),
             Passing::Reference if value.is_in_memory() => return Ok(value),
             Passing::Reference => {
                 fail!(TaichiSyntaxError, "argument `{}` is passed by reference, so it must be a variable", name.text)

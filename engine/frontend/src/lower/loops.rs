@@ -158,6 +158,11 @@ impl<'py> Lowerer<'_, 'py> {
             (_, Some(space)) => return self.unrolled_items(&space),
             (Val::Object(object), _) => return self.python_items(object),
             (Val::Mat(mat), _) => mat.rows(),
+            _ if let Some(Staged::Instance(instance)) = value.staged()
+                && let Some(items) = instance.items() =>
+            {
+                items
+            }
             (Val::Dict(entries), _) => entries.borrow().iter().map(|(key, _)| key.clone()).collect(),
             (Val::Struct(record), _) => record.members.iter().map(|(_, member)| member.clone()).collect(),
             (Val::Staged(_), _) if value.shape().is_some() => {

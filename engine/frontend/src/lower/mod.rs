@@ -9,6 +9,7 @@ mod expr;
 mod format;
 mod gradient;
 mod inline;
+mod instance;
 mod loops;
 mod observe;
 mod place;
@@ -26,11 +27,11 @@ pub use arrays::ArraySignature;
 use crate::error::*;
 use crate::guards::{Guards, Register, Roots, Storages};
 use crate::math::{Emitter, Math, Num, Shape};
-use crate::objects::{Function, Passing, Role};
+use crate::objects::{Function, Parameter, Passing, Role};
 use crate::sites::{Note, Piece, SiteInfo, Sites};
 use crate::syntax::{Definition, Name, Span};
 use crate::types::Type;
-use crate::value::Val;
+use crate::value::{Record, Val};
 use arrays::Array;
 use loops::Space;
 use place::Place;
@@ -59,6 +60,7 @@ pub enum Staged<'py> {
     Closure(Arc<Definition>, Frame<'py>, Vec<Val<'py>>),
     /// A string with run-time values in it.
     Text(Vec<Piece>),
+    Instance(instance::Instance<'py>),
 }
 
 impl Staged<'_> {
@@ -69,6 +71,7 @@ impl Staged<'_> {
             Staged::Space(_) => "a range",
             Staged::Method(..) | Staged::Bound(..) | Staged::Closure(..) => "a function",
             Staged::Text(_) => "a formatted string",
+            Staged::Instance(_) => "an object that holds run-time values",
         }
     }
 }
@@ -253,22 +256,8 @@ impl<'py> Lowerer<'_, 'py> {
         let definition = self.enter(kernel.clone(), Some(register))?;
         let mut arrays = arrays.iter().enumerate();
         for (param, name) in kernel.get().params.iter().zip(&definition.params) {
-            let value = match (&param.passing, &param.annotation) {
-                (Passing::Array(class), _) => {
-                    let (number, signature) = arrays.next().expect("each array has its signature");
-                    let array = self.array_argument(number, signature, class.clamp, &name.text);
-                    if class.is_constant {
-                        self.stop_gradient(&array)?;
-                    }
-                    array
-                }
-                (Passing::Scalar(_) | Passing::Compound, Some(annotation)) => {
-                    let builder = self.math.builder();
-                    let value = Type::of(annotation.bind(self.py))?.build(&mut |ty| Num::Ir(builder.param(ty)))?;
-                    if let Val::Num(_) = value { value } else { self.variable(name, &value)? }
-                }
-                _ => Val::None,
-            };
+            let value = self.parameter(param, &name.text, &mut arrays)?;
+            let value = if let Passing::Compound = param.passing { self.variable(name, &value)? } else { value };
             self.frame().variables.push(Variable { name: name.clone(), value, is_kernel_argument: true });
         }
         // Templates come last, since reading one may add live parameters, which follow those of the arguments.
@@ -287,6 +276,37 @@ impl<'py> Lowerer<'_, 'py> {
             }
         }
         results.into_iter().map(|result| self.math.typed(result)).collect()
+    }
+
+    /// Adds the IR's parameters for one of the kernel's.
+    fn parameter<'s>(
+        &mut self,
+        param: &Parameter,
+        name: &str,
+        arrays: &mut impl Iterator<Item = (usize, &'s ArraySignature)>,
+    ) -> PyResult<Val<'py>> {
+        Ok(match (&param.passing, &param.annotation) {
+            (Passing::Array(class), _) => {
+                let (number, signature) = arrays.next().expect("each array has its signature");
+                let array = self.array_argument(number, signature, class.clamp, name);
+                if class.is_constant {
+                    self.stop_gradient(&array)?;
+                }
+                array
+            }
+            (Passing::Scalar(_) | Passing::Compound, Some(annotation)) => {
+                let builder = self.math.builder();
+                Type::of(annotation.bind(self.py))?.build(&mut |ty| Num::Ir(builder.param(ty)))?
+            }
+            (Passing::Pack(members), _) => {
+                let members = members.iter().map(|member| {
+                    let value = self.parameter(member, &format!("{name}.{}", member.name), arrays)?;
+                    Ok((member.name.bind(self.py).clone(), value))
+                });
+                Record { class: None, members: members.collect::<PyResult<_>>()? }.into()
+            }
+            _ => Val::None,
+        })
     }
 
     /// Lowers into a block of its own, at one more level of run-time control flow.

@@ -103,11 +103,20 @@ impl<'py> Lowerer<'_, 'py> {
         if matches!(value.shape(), Some(Shape::Scalar | Shape::Matrix(_, 2..))) {
             fail!(TaichiSyntaxError, "cannot unpack {}", value.describe());
         }
-        let items = self.items(value)?;
+        let mut items = self.items(value)?;
+        let star = targets.iter().position(|target| matches!(target.kind, ExprKind::Starred(_)));
+        if let (Some(star), Some(count)) = (star, (items.len() + 1).checked_sub(targets.len())) {
+            let rest = items.drain(star..star + count).collect();
+            items.insert(star, Val::list(rest));
+        }
         if items.len() != targets.len() {
             fail!(TaichiSyntaxError, "cannot unpack {} values into {} targets", items.len(), targets.len());
         }
-        Ok(targets.iter().zip(items).collect())
+        Ok(targets
+            .iter()
+            .map(|target| if let ExprKind::Starred(inner) = &target.kind { inner } else { target })
+            .zip(items)
+            .collect())
     }
 
     /// Names compile-time values, hiding any variables of the same names.
@@ -187,10 +196,16 @@ impl<'py> Lowerer<'_, 'py> {
                 self.at(target.span);
                 self.assign_item(&base, &key, value)
             }
-            _ => {
-                let place = self.locate(target)?;
+            ExprKind::Attribute(base, name) => {
+                let (base, name) = (self.locate(base)?, self.mangled(name)?);
+                self.at(target.span);
+                if let Some(super::Staged::Instance(instance)) = base.staged() {
+                    return self.set_instance_attribute(instance, name, value);
+                }
+                let place = self.attribute(&base, &name)?;
                 self.store(&place, value)
             }
+            _ => fail!(TaichiSyntaxError, "this cannot be assigned to"),
         }
     }
 
@@ -257,7 +272,8 @@ impl<'py> Lowerer<'_, 'py> {
         self.require_mutable(target)?;
         let (place, value) = (self.locate(target)?, self.eval(value)?);
         self.at(stmt.span);
-        let rebinds = self.is_plain() && (matches!(target.kind, ExprKind::Name(_)) || !place.is_in_memory());
+        let is_name = matches!(target.kind, ExprKind::Name(_));
+        let rebinds = if is_name { self.is_plain() } else { !place.is_in_memory() };
         if let Some((ty, _)) = place.staged().and_then(|place| place.layout()).filter(|_| !rebinds) {
             // Casting the factor to an integer first would make `n *= 0.5` zero.
             let is_float = |number: &crate::math::Num| self.math.ty(*number).is_float();

@@ -211,6 +211,11 @@ impl FieldBase {
     }
 
     #[getter]
+    fn _address(&self, py: Python) -> PyResult<u64> {
+        Ok(self.first_storage().memory(py)?.address())
+    }
+
+    #[getter]
     fn _is_placed(&self) -> bool {
         self.first_storage().placed().is_some()
     }

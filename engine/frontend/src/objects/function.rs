@@ -33,6 +33,8 @@ pub enum Passing {
     Compound,
     Reference,
     Array(ArrayType),
+    /// An argument pack, whose members are passed as if they were parameters.
+    Pack(Vec<Parameter>),
 }
 
 pub struct Parameter {
@@ -76,7 +78,43 @@ impl Passing {
         Ok(match marker.as_deref() {
             Some("template") => Some(Passing::Template),
             Some("reference") => Some(Passing::Reference),
+            Some("pack") => {
+                let member = |(name, annotation): (Bound<PyAny>, Bound<PyAny>)| match Passing::of(&annotation)? {
+                    None | Some(Passing::Template | Passing::Reference) => {
+                        fail!(TaichiSyntaxError, "an argument pack cannot hold a {}", annotation.repr()?)
+                    }
+                    Some(passing) => Ok(Parameter {
+                        name: name.cast_into()?.unbind(),
+                        annotation: Some(annotation.unbind()),
+                        passing,
+                    }),
+                };
+                Some(Passing::Pack(
+                    annotation.getattr("members")?.cast::<PyDict>()?.iter().map(member).collect::<PyResult<_>>()?,
+                ))
+            }
             _ => Type::parse(annotation)?.map(|_| Passing::Compound),
+        })
+    }
+}
+
+impl Parameter {
+    /// Visits this parameter with its argument or, for an argument pack, each of the members with its own.
+    #[inline]
+    pub fn visit<'py>(
+        &self,
+        arg: &Bound<'py, PyAny>,
+        visit: &mut dyn FnMut(&Parameter, &Bound<'py, PyAny>) -> PyResult<()>,
+    ) -> PyResult<()> {
+        let Passing::Pack(members) = &self.passing else { return visit(self, arg) };
+        members.iter().try_for_each(|member| match arg.getattr_opt(&member.name)? {
+            Some(value) => member.visit(&value, visit),
+            None => fail!(
+                TaichiRuntimeTypeError,
+                "argument `{}` must be an argument pack with a member `{}`",
+                self.name,
+                member.name
+            ),
         })
     }
 }

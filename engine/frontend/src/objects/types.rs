@@ -208,7 +208,7 @@ impl StructType {
     fn new(name: String, members: &Bound<PyDict>, methods: Py<PyDict>) -> PyResult<Self> {
         let checked = members.iter().map(|(key, ty)| match Type::parse(&ty)? {
             Some(Type::Tuple(_)) | None => {
-                fail!(TaichiTypeError, "member '{key}' needs a data type, not {}", ty.repr()?)
+                fail!(PyValueError, "Invalid data type {} of member '{key}'", ty.repr()?)
             }
             Some(_) => Ok((PyString::intern(key.py(), key.extract()?).unbind(), ty.unbind())),
         });

@@ -51,6 +51,7 @@ impl Scan {
         match &target.kind {
             ExprKind::Name(name) if !contains(&self.visible, name) => self.visible.push(name.clone()),
             ExprKind::Tuple(items) | ExprKind::List(items) => items.iter().for_each(|item| self.target(item)),
+            ExprKind::Starred(inner) => self.target(inner),
             _ => {
                 escape(target);
                 self.expr(target);

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .. import _core
 from .._core import DataType, MatrixType, f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 from . import primitive_types as primitive_types
+from ._argpack import ArgPackType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -83,8 +84,8 @@ def struct(**members: Any) -> Any:
 
 
 def argpack(**members: Any) -> Any:
-    """A group of arguments that a kernel takes as one. It is a struct type."""
-    return StructType("argpack", members, {})
+    """A group of arguments that a kernel takes as one. Unlike a struct, it may hold ndarrays."""
+    return ArgPackType(**members)
 
 
 def ndarray(

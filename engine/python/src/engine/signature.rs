@@ -45,24 +45,26 @@ impl Arguments {
     #[inline]
     pub fn read(&mut self, kernel: &Function, args: &[Bound<PyAny>]) -> PyResult<()> {
         for (position, (param, arg)) in kernel.params.iter().zip(args).enumerate() {
-            match &param.passing {
-                Passing::Scalar(element) => {
-                    let ty = element.resolve();
-                    match Num::from_python(arg)?.or_else(|| arg.extract::<i128>().ok().map(Num::int)) {
-                        Some(number) if ty.is_float() || number.as_int().is_some() => {
-                            self.params.push(number.to_const(ty).bits())
-                        }
-                        _ => return refuse(position, param, arg, None),
-                    }
-                }
-                Passing::Compound => {
-                    self.compound(param, arg).or_else(|error| refuse(position, param, arg, Some(error)))?
-                }
-                Passing::Array(class) => self.array(class, param, arg)?,
-                _ => {}
-            }
+            param.visit(arg, &mut |param, arg| self.argument(position, param, arg))?;
         }
         Ok(())
+    }
+
+    fn argument(&mut self, position: usize, param: &Parameter, arg: &Bound<PyAny>) -> PyResult<()> {
+        match &param.passing {
+            Passing::Scalar(element) => {
+                let ty = element.resolve();
+                let number = Num::from_python(arg)?.or_else(|| arg.extract::<i128>().ok().map(Num::int));
+                let Some(number) = number.filter(|number| ty.is_float() || number.as_int().is_some()) else {
+                    return refuse(position, param, arg, None);
+                };
+                self.params.push(number.to_const(ty).bits());
+                Ok(())
+            }
+            Passing::Compound => self.compound(param, arg).or_else(|error| refuse(position, param, arg, Some(error))),
+            Passing::Array(class) => self.array(class, param, arg),
+            _ => Ok(()),
+        }
     }
 
     fn compound(&mut self, param: &Parameter, arg: &Bound<PyAny>) -> PyResult<()> {

@@ -86,17 +86,20 @@ impl Operands {
     ) -> PyResult<Self> {
         let mut given = Vec::new();
         for (param, arg) in roots.kernel.get().params.iter().zip(roots.args) {
-            match (&param.passing, arg.cast::<FieldBase>()) {
-                (Passing::Array(_), Ok(field)) => given.push(Some(field.get().storage()?.clone())),
-                (Passing::Array(class), _) if !class.is_constant && wants_gradient(arg)? => fail!(
-                    GradientError,
-                    "`{}` requires a gradient, which only a field or a ti.ndarray can get: copy it into one with \
+            param.visit(arg, &mut |param, arg| {
+                match (&param.passing, arg.cast::<FieldBase>()) {
+                    (Passing::Array(_), Ok(field)) => given.push(Some(field.get().storage()?.clone())),
+                    (Passing::Array(class), _) if !class.is_constant && wants_gradient(arg)? => fail!(
+                        GradientError,
+                        "`{}` requires a gradient, which only a field or a ti.ndarray can get: copy it into one with \
                      needs_grad=True, or detach it",
-                    param.name
-                ),
-                (Passing::Array(_), _) => given.push(None),
-                _ => {}
-            }
+                        param.name
+                    ),
+                    (Passing::Array(_), _) => given.push(None),
+                    _ => {}
+                }
+                Ok(())
+            })?;
         }
         let array = |binding: &Binding| match *binding {
             Binding::Field(position) => Some(storages[position].clone()),
