@@ -1,4 +1,4 @@
-"""Times the programs in simulations.py on fieldnote and on Taichi, and prints a Markdown table.
+"""Times the programs in simulations.py and differentiable.py on fieldnote and on Taichi, and prints a Markdown table.
 
 Each engine runs each program in a fresh process, with default options and no disk cache.
 """
@@ -14,10 +14,12 @@ import timeit
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
+import differentiable
 import numpy as np
 import simulations
 
 ENGINES = ("taichi", "fieldnote")
+PROGRAMS = {program.__name__: program for module in (simulations, differentiable) for program in module.WORKLOADS}
 
 
 @dataclass
@@ -32,7 +34,7 @@ def measure(engine: str, name: str, arch: str, scale: float) -> Measurement:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Taichi prints a banner.
     ti = importlib.import_module(engine)
     ti.init(arch=getattr(ti, arch), enable_fallback=False, offline_cache=False)
-    step, answer = getattr(simulations, name)(ti, scale)
+    step, answer = PROGRAMS[name](ti, scale)
 
     def seconds_each(steps: int) -> float:
         return timeit.timeit(lambda: ([step() for _ in range(steps)], ti.sync()), number=1) / steps
@@ -48,7 +50,7 @@ def measure(engine: str, name: str, arch: str, scale: float) -> Measurement:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=[program.__name__ for program in simulations.WORKLOADS])
+    parser.add_argument("names", nargs="*", default=list(PROGRAMS))
     parser.add_argument("--arch", default="cpu")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on each program's linear size")
     args = parser.parse_args()

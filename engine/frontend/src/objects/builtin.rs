@@ -45,6 +45,9 @@ impl Builtin {
         }
         let (values, keywords) = arguments(args, keywords)?;
         let values = self.0.bind(values, keywords)?;
+        if let ("abs", [Val::Object(object)]) = (self.0.path, &values[..]) {
+            return object.bound.abs();
+        }
         let result = match Math::python().call(self.0.op, &values)? {
             Val::Mat(result) => result,
             other => return other.to_python(args.py()),

@@ -157,6 +157,16 @@ impl Differentiable {
         Ok((Derived { program: prepare::without_faults(clean_up(program, options)), arrays }, footprint))
     }
 
+    /// The footprint of a gradient that needs all that the kernel reads.
+    pub fn accesses(&self, options: &Options) -> Footprint {
+        let (program, mut loads) = (clean_up(self.program.clone(), options), EntitySet::new());
+        program.body.walk(&mut |inst| {
+            let is_read = matches!(&inst.op, Op::Load(place) if !program.is_local(place.array));
+            loads.extend(inst.results.first().copied().filter(|_| is_read));
+        });
+        Footprint::of(&program, &loads, &self.positions).expect("only a variable can stand in the way")
+    }
+
     fn add_derivatives(
         &self,
         program: Program,

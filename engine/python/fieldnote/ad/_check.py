@@ -21,7 +21,8 @@ def _capture() -> State:
 
 
 def _restore(state: State) -> None:
-    for field in list(primals):
+    # A field that had no memory yet held zeros.
+    for field in set(primals) - {field for field, _ in state}:
         if field._memory:
             field.fill(0)
     for field, values in state:

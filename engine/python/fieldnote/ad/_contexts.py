@@ -45,7 +45,7 @@ def _require_derivative(field: Any, kind: str, role: str) -> None:
 class _Context:
     def __init__(self) -> None:
         self.calls: list[Call] = []
-        self.entered = False
+        self.entered = self.is_paused = False
 
     def _admit(self) -> None:
         if self.entered:

@@ -26,17 +26,19 @@ class _Replaced:
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         context = current.context
         # Only the backward pass is replaced, so forward mode goes through the kernels.
-        if context is None or not (self.is_constant or isinstance(context, Tape)):
+        if context is None or context.is_paused or not (self.is_constant or isinstance(context, Tape)):
             return self.function(*args, **keywords)
-        was_paused = context.recorder.pause(True)
+        if self.grad is None:
+            name = self.function.__name__
+            raise GradientError(f"`{name}` has no gradient: give it one with @ti.ad.grad_for({name})")
         try:
-            if not was_paused and self.grad is None:
-                name = self.function.__name__
-                raise GradientError(f"`{name}` has no gradient: give it one with @ti.ad.grad_for({name})")
+            context.is_paused = True
+            context.recorder.pause(not self.is_constant)
             result = self.function(*args, **keywords)
         finally:
-            context.recorder.pause(was_paused)
-        if isinstance(context, Tape) and self.grad and not was_paused:
+            context.is_paused = False
+            context.recorder.resume()
+        if isinstance(context, Tape):
             context.calls.append((functools.partial(self, **keywords), args))
             context.replacements.append((context.recorder.mark(), functools.partial(self.grad, *args, **keywords)))
         return result

@@ -20,6 +20,9 @@ fn origin(event: &Event) -> &Origin {
 }
 
 pub fn deliver(py: Python, reports: Reports) -> PyResult<()> {
+    if reports.fault.is_some() {
+        super::gradient::note_fault();
+    }
     let lines = reports.prints.iter().map(|print| origin(print).sites.message(py, print.site, &print.values));
     let mut text = lines.collect::<PyResult<String>>()?;
     if reports.dropped_prints > 0 {

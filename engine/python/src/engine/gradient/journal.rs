@@ -21,11 +21,23 @@ use super::Results;
 use super::variants::{Operands, Slots};
 use crate::engine::signature::ArrayArgument;
 
+/// Where the gradient of a launch comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Derived,
+    /// From a function of the user's.
+    Replaced,
+    Constant,
+}
+
 /// What the journal knows of one field.
 struct Record {
     storage: Arc<Storage>,
     /// The elements whose present values a recorded launch needs for its gradient.
     needed: Regions,
+    /// Those that replaced launches touched. Such launches may overwrite them, since their gradients are often written
+    /// to compute them again.
+    lent: Regions,
     written: Regions,
     hidden: Option<Arc<Storage>>,
     /// Whether a launch has read the field since it got its hidden derivative.
@@ -58,7 +70,7 @@ pub struct Journal {
     tainted: Vec<Range<usize>>,
     /// The last copy of each such array that a gradient reads, by its address.
     copies: FxHashMap<usize, Option<Py<PyBytes>>>,
-    has_failed: bool,
+    pub has_failed: bool,
 }
 
 fn key(storage: &Storage) -> usize {
@@ -87,8 +99,8 @@ impl Journal {
 
     fn record(&mut self, storage: &Arc<Storage>) -> &mut Record {
         self.records.entry(key(storage)).or_insert_with(|| {
-            let (needed, written, hidden, is_read) = Default::default();
-            Record { storage: storage.clone(), needed, written, hidden, is_read }
+            let (needed, lent, written, hidden, is_read) = Default::default();
+            Record { storage: storage.clone(), needed, lent, written, hidden, is_read }
         })
     }
 
@@ -164,11 +176,12 @@ impl Journal {
         operands.run_derived(py, engine, &variant, &derivatives).map(drop)
     }
 
-    /// Runs a kernel, and takes it into the derivative if `counts`.
-    pub fn launch(&mut self, py: Python, engine: &Engine, operands: Operands, counts: bool) -> PyResult<Results> {
+    /// Runs a kernel inside the tape or the forward mode.
+    pub fn launch(&mut self, py: Python, engine: &Engine, operands: Operands, role: Role) -> PyResult<Results> {
         let outcome = match self.mode {
-            Mode::Reverse => self.launch_recorded(py, engine, operands, counts),
-            Mode::Forward if counts => self.launch_with_tangents(py, engine, &operands),
+            Mode::Reverse if role == Role::Derived => self.launch_recorded(py, engine, operands),
+            Mode::Reverse => self.launch_unrecorded(py, engine, &operands, role),
+            Mode::Forward if role == Role::Derived => self.launch_with_tangents(py, engine, &operands),
             Mode::Forward => operands.run_original(py, engine),
         };
         self.has_failed |= outcome.is_err();
@@ -184,14 +197,8 @@ impl Journal {
         operands.run_derived(py, engine, &*operands.variant(py, engine, Mode::Forward, &derivatives)?, &derivatives)
     }
 
-    fn launch_recorded(
-        &mut self,
-        py: Python,
-        engine: &Engine,
-        mut operands: Operands,
-        counts: bool,
-    ) -> PyResult<Results> {
-        let derivatives = if counts { self.activate(&operands)? } else { vec![None; operands.arrays.len()] };
+    fn launch_recorded(&mut self, py: Python, engine: &Engine, mut operands: Operands) -> PyResult<Results> {
+        let derivatives = self.activate(&operands)?;
         let variant = operands.variant(py, engine, Mode::Reverse, &derivatives)?;
         let (footprint, groups) = (&variant.footprint, operands.original.groups.clone());
         let extents = footprint.extents(&operands.arguments.params);
@@ -217,7 +224,7 @@ impl Journal {
         for (position, storage) in operands.arrays.iter().enumerate() {
             let writes = || footprint.writes.iter().zip(&extents[1]).filter(|(write, _)| write.array == position);
             let Some(storage) = storage.as_ref().filter(|_| writes().next().is_some()) else { continue };
-            let (validates, mut boxes) = (self.validates && counts, Regions::default());
+            let (validates, mut boxes) = (self.validates, Regions::default());
             let record = self.record(storage);
             if let Some((write, _)) = writes().find(|(_, extent)| validates && record.needed.meets(extent)) {
                 let (lines, name) = (operands.quote(py, write.site), operands.name(position));
@@ -229,7 +236,7 @@ impl Journal {
             }
             writes().for_each(|(_, extent)| boxes.insert(extent.clone()));
             for extent in boxes.boxes() {
-                let saved = self.overwrite(py, engine, key(storage), extent)?.map(Step::Overwrite);
+                let saved = self.overwrite(py, engine, key(storage), extent, Role::Derived)?.map(Step::Overwrite);
                 if is_early(position) { &mut saved_early } else { &mut self.steps }.extend(saved);
                 self.record(storage).written.insert(extent.clone());
             }
@@ -241,6 +248,22 @@ impl Journal {
         }
         self.steps.append(&mut saved_early);
         Ok(results)
+    }
+
+    fn launch_unrecorded(&mut self, py: Python, engine: &Engine, operands: &Operands, role: Role) -> PyResult<Results> {
+        let footprint = operands.analysis().accesses(engine);
+        let [reads, writes] = footprint.extents(&operands.arguments.params);
+        let (reads, writes) = (footprint.needs.iter().zip(&reads), footprint.writes.iter().zip(&writes));
+        for (write, extent) in writes.clone() {
+            if let Some(storage) = &operands.arrays[write.array] {
+                let saved = self.overwrite(py, engine, key(storage), extent, role)?;
+                self.steps.extend(saved.map(Step::Overwrite));
+            }
+        }
+        for (touch, extent) in reads.chain(writes).filter(|_| role == Role::Replaced) {
+            operands.arrays[touch.array].iter().for_each(|storage| self.record(storage).lent.insert(extent.clone()));
+        }
+        operands.run_original(py, engine)
     }
 
     /// Remembers that a gradient needs the present values of the chosen arrays. Another library's array may change
@@ -271,12 +294,21 @@ impl Journal {
     }
 
     /// Saves a box that is about to change, if a gradient needs some of it.
-    fn overwrite(&mut self, py: Python, engine: &Engine, key: usize, extent: &Extent) -> PyResult<Option<Saved>> {
-        let Some(record) = self.records.get_mut(&key).filter(|record| record.needed.meets(extent)) else {
+    fn overwrite(
+        &mut self,
+        py: Python,
+        engine: &Engine,
+        key: usize,
+        extent: &Extent,
+        writer: Role,
+    ) -> PyResult<Option<Saved>> {
+        let is_wanted = |it: &Record| it.needed.meets(extent) || (writer != Role::Replaced && it.lent.meets(extent));
+        let Some(record) = self.records.get_mut(&key).filter(|record| is_wanted(record)) else {
             return Ok(None);
         };
         let saved = save(py, engine, record.storage.clone(), extent.clone())?;
         record.needed.remove(extent);
+        record.lent.remove(extent);
         Ok(Some(saved))
     }
 
@@ -291,7 +323,7 @@ impl Journal {
         let extent = locate(&storage.placement()?.layout, offset);
         // What Python writes is a constant. Where no launch wrote before, its gradient is left for the user to read.
         let derivative = self.derivative(storage).filter(|_| record.written.meets(&extent));
-        let saved = self.overwrite(py, engine, key(storage), &extent)?;
+        let saved = self.overwrite(py, engine, key(storage), &extent, Role::Constant)?;
         self.steps.extend(saved.map(Step::Overwrite));
         match (derivative, self.mode) {
             (Some(derivative), Mode::Reverse) => self.steps.push(Step::Forget(derivative, extent)),

@@ -18,7 +18,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 use smallvec::SmallVec;
 
-use journal::Journal;
+use journal::{Journal, Role};
 pub use variants::{Derivable, Operands};
 
 type Results = SmallVec<[Const; 4]>;
@@ -28,8 +28,7 @@ struct Context {
     journal: Arc<Mutex<Journal>>,
     /// Gets each kernel that is differentiated, with its arguments.
     calls: Py<PyList>,
-    /// Whether launches are left out of the derivative for now.
-    is_paused: bool,
+    role: Role,
 }
 
 thread_local! {
@@ -44,19 +43,30 @@ pub fn is_active() -> bool {
 /// Launches a kernel inside the context.
 pub fn launch(kernel: &Bound<PyAny>, args: &[Bound<PyAny>], engine: &Engine, operands: Operands) -> PyResult<Results> {
     let py = kernel.py();
-    let (journal, calls) = CONTEXT.with_borrow(|context| {
+    let (journal, calls, role) = CONTEXT.with_borrow(|context| {
         let context = context.as_ref().expect("the caller checked");
-        (context.journal.clone(), (!context.is_paused).then(|| context.calls.bind(py).clone()))
+        (context.journal.clone(), context.calls.bind(py).clone(), context.role)
     });
     let Some(mut journal) = journal.try_lock() else { fail!(GradientError, "the tape is in use") };
-    let results = journal.launch(py, engine, operands, calls.is_some())?;
-    calls.map(|calls| calls.append((kernel, PyTuple::new(py, args)?))).transpose()?;
+    let results = journal.launch(py, engine, operands, role)?;
+    if role == Role::Derived {
+        calls.append((kernel, PyTuple::new(py, args)?))?;
+    }
     Ok(results)
 }
 
 /// Runs `kernel.grad`.
 pub fn launch_gradient(py: Python, engine: &Engine, operands: Operands) -> PyResult<()> {
     Journal::new(Mode::Reverse, false, engine).launch_gradient(py, engine, operands)
+}
+
+/// Tells the tape of a fault that a GPU reports after the launch has returned.
+pub fn note_fault() {
+    CONTEXT.with_borrow(|context| context.as_ref()?.journal.try_lock().map(|mut journal| journal.has_failed = true));
+}
+
+fn set_role(role: Role) {
+    CONTEXT.with_borrow_mut(|context| context.as_mut().map(|context| context.role = role));
 }
 
 fn before_write(py: Python, storage: &Storage, offset: Option<i64>) -> PyResult<()> {
@@ -83,7 +93,7 @@ impl Recorder {
     fn new(calls: Bound<PyList>, forward: bool, validates: bool) -> PyResult<Self> {
         let mode = if forward { Mode::Forward } else { Mode::Reverse };
         let journal = Arc::new(Mutex::new(Journal::new(mode, validates, &*session::current(calls.py())?)));
-        CONTEXT.set(Some(Context { journal: journal.clone(), calls: calls.unbind(), is_paused: false }));
+        CONTEXT.set(Some(Context { journal: journal.clone(), calls: calls.unbind(), role: Role::Derived }));
         Ok(Recorder(journal))
     }
 
@@ -91,11 +101,13 @@ impl Recorder {
         CONTEXT.take();
     }
 
-    /// Sets whether launches are left out of the derivative, and returns whether they were.
-    fn pause(&self, is_paused: bool) -> bool {
-        CONTEXT.with_borrow_mut(|context| {
-            context.as_mut().is_some_and(|it| std::mem::replace(&mut it.is_paused, is_paused))
-        })
+    /// Leaves launches out of the derivative, and says whether the user gives a gradient for them.
+    fn pause(&self, is_replaced: bool) {
+        set_role(if is_replaced { Role::Replaced } else { Role::Constant });
+    }
+
+    fn resume(&self) {
+        set_role(Role::Derived);
     }
 
     /// The present position on the tape.

@@ -41,11 +41,17 @@ impl Derivable {
 pub struct Analysis {
     kernel: Differentiable,
     pub loaded: Vec<bool>,
+    accesses: OnceLock<Footprint>,
     spreads: Mutex<Vec<[Vec<bool>; 2]>>,
     variants: Mutex<Vec<Arc<Variant>>>,
 }
 
 impl Analysis {
+    /// See [`Differentiable::accesses`].
+    pub fn accesses(&self, engine: &Engine) -> &Footprint {
+        self.accesses.get_or_init(|| with_deep_stack(|| self.kernel.accesses(&engine.session.options().compile)))
+    }
+
     /// See [`Differentiable::spread`].
     pub fn spread(&self, active: Vec<bool>) -> Vec<bool> {
         let mut spreads = self.spreads.lock();
@@ -125,7 +131,8 @@ impl Operands {
             let stops: Vec<_> = sites.iter().map(|(site, info)| (site, &info.note)).filter_map(stop).collect();
             with_deep_stack(|| {
                 let kernel = Differentiable::new(derivable.program.clone(), &stops).expect("the kernel compiled");
-                Analysis { loaded: kernel.loaded(), kernel, spreads: Mutex::default(), variants: Mutex::default() }
+                let (accesses, spreads, variants) = Default::default();
+                Analysis { loaded: kernel.loaded(), kernel, accesses, spreads, variants }
             })
         })
     }
