@@ -48,7 +48,7 @@ SNAPSHOTS = {
 
 
 def watch(client, code: str) -> tuple[float, int]:
-    """Runs a cell that prints a rate, and acknowledges each frame. Returns the rate and the number of frames."""
+    """Runs a cell that prints a rate, and answers frames as view.js does. Returns the rate and the number of frames."""
     printed, frames = [], []
 
     def answer(comm_id, **content):
@@ -61,7 +61,8 @@ def watch(client, code: str) -> tuple[float, int]:
             answer(content["data"][WIDGET]["model_id"], type="ready")
         elif message["buffers"]:
             frames.append(content["data"]["content"]["serial"])
-            answer(content["comm_id"], type="drawn", serial=frames[-1])
+            if frames[-1] % 2 == 0:
+                answer(content["comm_id"], type="drawn", serial=frames[-1])
         elif content.get("name") == "stdout":
             printed.append(content["text"])
 

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chro
 SECONDS = 120
 CELLS = [
     """\
-import fieldnote, numpy as np, taichi as ti
+import fieldnote, ipywidgets, numpy as np, taichi as ti
 heat, clock = ti.field(float, (128, 128)), ti.field(float, ())
 @ti.kernel
 def step():
@@ -41,6 +41,17 @@ while gui.running:
     gui.show()
 print("keys:", *keys)""",
     "while gui.running:\n    gui.clear(0x0000FF)\n    gui.show()",
+    """\
+@ti.kernel
+def ripple(waves: float):
+    for i, j in heat:
+        heat[i, j] = ti.sin(waves * i / 100)
+@ipywidgets.interact(waves=(1, 9))
+def explore(waves=1):
+    ripple(waves)
+    launches, builds, *_ = ripple._history
+    print(f"{waves} waves, {builds} build")
+    fieldnote.show(heat, size=128)""",
 ]
 NEAR = """([x, y, color]) => {
   const found = document.querySelector(".fieldnote-window canvas")?.getContext("2d").getImageData(x, y, 1, 1).data;
@@ -67,7 +78,7 @@ def page(jupyter_home, tmp_path):
         address = json.loads(details.read_text())
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
-            page = browser.new_page(viewport={"width": 1300, "height": 1900})
+            page = browser.new_page(viewport={"width": 1300, "height": 2400})
             page.set_default_timeout(1000 * SECONDS)
             expect.set_options(timeout=1000 * SECONDS)
             page.goto(f"{address['url']}lab/tree/live.ipynb?token={address['token']}")
@@ -116,4 +127,12 @@ def test_a_live_notebook(page, tmp_path):
 
     page.evaluate("jupyterapp.shell.currentWidget.context.save()")
     saved = nbformat.read(tmp_path / "live.ipynb", 4)
-    assert [set(cell.outputs[0].data) for cell in saved.cells] == [{"image/png", "text/plain"}] * 4
+    assert [set(cell.outputs[0].data) for cell in saved.cells[:4]] == [{"image/png", "text/plain"}] * 4
+
+    cells.nth(4).locator(".cm-content").click()
+    command(page, "notebook:run-cell")
+    expect(cells.nth(4)).to_contain_text("1 waves, 1 build")
+    before = cells.nth(4).locator("img").get_attribute("src")
+    cells.nth(4).locator(".noUi-handle").drag_to(cells.nth(4).locator(".widget-readout"))
+    expect(cells.nth(4)).to_contain_text("9 waves, 1 build")
+    expect(cells.nth(4).locator("img")).not_to_have_attribute("src", before)

@@ -176,7 +176,8 @@ function render({ model, el }) {
       }
     }
     bitmap.close();
-    send({ type: "drawn", serial });
+    // Each answer costs the simulation's thread a little, and one for every second frame keeps them coming.
+    if (serial % 2 === 0) send({ type: "drawn", serial });
   };
   model.on("msg:custom", showFrame);
   send({ type: "ready" });
