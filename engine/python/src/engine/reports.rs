@@ -51,7 +51,10 @@ fn bounds_message(event: &Event) -> String {
 }
 
 fn fault(py: Python, cause: Cause, event: &Event) -> PyResult<PyErr> {
-    let sites = &origin(event).sites;
+    // Python's own handler has the signal too, and decides what it raises.
+    let interrupt = || py.check_signals().err().unwrap_or_else(|| PyKeyboardInterrupt::new_err(()));
+    // A GPU's copies are kernels of the runtime's own, which only an interrupt stops.
+    let Some(Origin { sites, .. }) = event.origin.downcast_ref() else { return Ok(interrupt()) };
     let stack = sites.stack(event.site);
     let place = match stack.last() {
         Some(location) => format!(", at `{}` in {}, line {}", location.excerpt(), location.label(py)?, location.line()),
@@ -72,10 +75,10 @@ fn fault(py: Python, cause: Cause, event: &Event) -> PyResult<PyErr> {
             PyRecursionError::new_err(format!("calls are nested more than {MAX_CALL_DEPTH} deep{place}"))
         }
         Cause::LoopCutShort => {
-            TaichiRuntimeError::new_err(format!("the driver ended a loop before it was done{place}"))
+            TaichiRuntimeError::new_err(format!("the driver ended a loop before it was done{place}. Mesa's software drivers let a \
+             thread run 65,535 iterations in all; ti.cpu has no such limit."))
         }
-        // Python's own handler has the signal too, and decides what it raises.
-        Cause::Interrupted => py.check_signals().err().unwrap_or_else(|| PyKeyboardInterrupt::new_err(())),
+        Cause::Interrupted => interrupt(),
     };
     let frames: Vec<_> =
         stack.iter().map(|location| (&location.source.file, &location.source.name, location.line())).collect();

@@ -14,7 +14,7 @@ use pyo3::types::{PyDict, PyTuple};
 
 use super::buffer::HostArray;
 
-/// Runs a transfer on a field's tensor, after the launches before it.
+/// Runs a transfer on a field's tensor. A GPU queues it behind the launches before it.
 fn with_tensor(
     field: &Bound<FieldBase>,
     transfer: impl FnOnce(&Session, &Tensor) -> fieldnote_runtime::Result<()>,
@@ -24,7 +24,6 @@ fn with_tensor(
         fail!(KernelScopeError, "a whole field cannot be copied from inside a kernel");
     }
     let (tensor, engine) = (field.get().storage()?.tensor(py)?, session::current(py)?);
-    super::sync(py)?;
     contain_panics(|| transfer(&engine.session, tensor).map_err(raise))
 }
 
@@ -61,6 +60,7 @@ fn matching_array(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<Ho
 #[pyfunction]
 fn upload(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<()> {
     let array = matching_array(field, array)?;
+    session::settle(field.py())?;
     // SAFETY: the buffer keeps the view valid, and it was found to be aligned.
     overwrite(field, |session, tensor| unsafe { session.upload(tensor, &array.view) })
 }
@@ -72,8 +72,11 @@ fn download(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<()> {
     if !array.is_writable() {
         fail!(PyValueError, "the array is read-only");
     }
+    session::settle(field.py())?;
     // SAFETY: as for `upload`, and it is writable.
-    with_tensor(field, |session, tensor| unsafe { session.download(&array.view, tensor) })
+    with_tensor(field, |session, tensor| unsafe { session.download(&array.view, tensor) })?;
+    // An interrupt may have stopped the copy itself.
+    session::settle(field.py())
 }
 
 #[pyfunction]
