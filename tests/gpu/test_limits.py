@@ -162,6 +162,17 @@ def test_nan_and_infinity_survive_constant_operands(gpu):
     assert blow_up(2).to_numpy().tolist() == [0, 0, np.inf, np.inf]
 
 
+def test_more_arguments_than_fit_in_push_constants(gpu):
+    @ti.kernel
+    def total(values: ti.types.vector(80, ti.i32), rounds: ti.i32) -> ti.i32:
+        result = values[79]
+        for _ in range(rounds):
+            result += values.sum()
+        return result
+
+    assert total(ti.Vector(list(range(80))), 2) == 79 + 2 * 3160
+
+
 def test_any_thread_may_launch(gpu):
     @ti.kernel
     def add(field: ti.template(), amount: ti.i32):

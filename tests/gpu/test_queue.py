@@ -44,6 +44,17 @@ def test_a_faulted_iteration_adds_nothing_to_a_reduction(gpu):
     assert totals.to_numpy().tolist() == [0, 0, 0, 1000]
 
 
+def test_with_debug_the_call_itself_raises(gpu):
+    gpu(debug=True)
+
+    @ti.kernel
+    def require(x: ti.i32):
+        assert x > 0, f"got {x}"
+
+    with pytest.raises(AssertionError, match="got -2"):
+        require(-2)
+
+
 def test_every_thread_prints(gpu, capsys):
     @ti.kernel
     def speak(offset: ti.i64):

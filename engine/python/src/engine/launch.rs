@@ -142,18 +142,20 @@ impl Specialisation {
             }
         }
         let (addresses, mut reports) = (&memories.addresses[..], Reports::default());
+        // With `debug`, a GPU's fault is raised by the call that caused it.
+        let waits = !session.device().info().is_host && (!copies.is_empty() || engine.profile || engine.debug);
         let mut run = || {
             // SAFETY: the guards, signatures and groups matched, so the memory is laid out as the program says, and
             // `memories`, `arguments` and `copies` keep it alive.
             let results = unsafe { executable.launch(session, addresses, params, &mut reports) }?;
-            if !copies.is_empty() || engine.profile {
+            if waits {
                 session.sync(&mut reports)?;
             }
             // SAFETY: an array that is written to was found to be writable.
             copies.iter().filter(|(_, written)| *written).try_for_each(|(shared, _)| unsafe { shared.write_back() })?;
             Ok(results)
         };
-        let results = if executable.is_quick(session, params) { run() } else { py.detach(run) };
+        let results = if !waits && executable.is_quick(session, params) { run() } else { py.detach(run) };
         if !reports.is_empty() {
             reports::deliver(py, reports)?;
         }

@@ -74,10 +74,10 @@ fn fault(py: Python, cause: Cause, event: &Event) -> PyResult<PyErr> {
         Cause::Recursion => {
             PyRecursionError::new_err(format!("calls are nested more than {MAX_CALL_DEPTH} deep{place}"))
         }
-        Cause::LoopCutShort => {
-            TaichiRuntimeError::new_err(format!("the driver ended a loop before it was done{place}. Mesa's software drivers let a \
-             thread run 65,535 iterations in all; ti.cpu has no such limit."))
-        }
+        Cause::LoopCutShort => TaichiRuntimeError::new_err(format!(
+            "the driver ended a loop before it was done{place}. Mesa's software drivers let a \
+             thread run 65,535 iterations in all; ti.cpu has no such limit."
+        )),
         Cause::Interrupted => interrupt(),
     };
     let frames: Vec<_> =

@@ -7,7 +7,13 @@ use fieldnote_passes::gpu::{Input, Kernel, Space};
 
 /// `extensions` are enabled at the top.
 pub(super) fn write(kernel: &Kernel, extensions: &[&str]) -> String {
-    let mut writer = Writer { kernel, text: String::from("#version 450\n"), spaces: SecondaryMap::new() };
+    let mut writer = Writer {
+        kernel,
+        text: String::from("#version 450\n"),
+        spaces: SecondaryMap::new(),
+        inputs: SecondaryMap::new(),
+    };
+    kernel.inputs.iter().for_each(|&(value, input)| writer.inputs[value] = Some(input));
     kernel.arrays.iter().for_each(|&(array, space)| writer.spaces[array] = space);
     writer.shader(extensions);
     writer.text
@@ -47,6 +53,8 @@ struct Writer<'a> {
     kernel: &'a Kernel,
     text: String,
     spaces: SecondaryMap<ArrayId, Space>,
+    /// These are read where they are used, since there may be too many to keep in registers.
+    inputs: SecondaryMap<Value, Option<Input>>,
 }
 
 impl Writer<'_> {
@@ -55,9 +63,13 @@ impl Writer<'_> {
     }
 
     fn value(&self, value: Value) -> String {
-        match self.kernel.program.as_const(value) {
-            Some(it) => from_words(it.ty(), &format!("{}u", it.bits() as u32), &format!("{}u", it.bits() >> 32)),
-            None => value.to_string(),
+        let word = |offset: usize| format!("arguments[{}][{}]", offset / 16, offset / 4 % 4);
+        match (self.kernel.program.as_const(value), self.inputs[value]) {
+            (Some(it), _) => from_words(it.ty(), &format!("{}u", it.bits() as u32), &format!("{}u", it.bits() >> 32)),
+            (_, Some(Input::Lane)) => "gl_LocalInvocationID.x".into(),
+            (_, Some(Input::Group)) => "gl_WorkGroupID.x".into(),
+            (_, Some(Input::Argument(it))) => from_words(it.ty, &word(it.offset), &word(it.offset + 4)),
+            (None, None) => value.to_string(),
         }
     }
 
@@ -83,15 +95,6 @@ impl Writer<'_> {
         self.declare_arrays(Space::Workgroup, "shared ");
         line!(self, "void main() {{");
         self.declare_arrays(Space::Private, "");
-        for &(value, input) in &kernel.inputs {
-            let word = |offset: usize| format!("arguments[{}][{}]", offset / 16, offset / 4 % 4);
-            let source = match input {
-                Input::Lane => "gl_LocalInvocationID.x".into(),
-                Input::Group => "gl_WorkGroupID.x".into(),
-                Input::Argument(it) => from_words(it.ty, &word(it.offset), &word(it.offset + 4)),
-            };
-            self.define(value, &source);
-        }
         self.block(&kernel.program.body);
         line!(self, "}}");
     }

@@ -16,6 +16,8 @@ pub(super) fn write(kernel: &Kernel, dialect: Dialect) -> Vec<u32> {
         values: SecondaryMap::new(),
         arrays: SecondaryMap::new(),
         label: 0,
+        argument_buffer: 0,
+        buffered: SecondaryMap::new(),
     };
     let main = writer.function(dialect);
     writer.module.assemble(main, kernel.grid.group_size, dialect)
@@ -29,6 +31,10 @@ struct Writer<'a> {
     arrays: SecondaryMap<ArrayId, (Id, Space)>,
     /// The block being written.
     label: Id,
+    /// Too many arguments for push constants lie at offsets from this address. They are also too many to keep in
+    /// registers, so each is loaded where it is used.
+    argument_buffer: Id,
+    buffered: SecondaryMap<Value, Option<usize>>,
 }
 
 impl Writer<'_> {
@@ -37,6 +43,11 @@ impl Writer<'_> {
     }
 
     fn value(&mut self, value: Value) -> Id {
+        if let Some(offset) = self.buffered[value] {
+            let (ty, offset) = (self.ty(value), self.module.constant(Const::from_bits(Ty::U64, offset as u64)));
+            let pointer = self.at(self.argument_buffer, offset, ty);
+            return self.module.op(Code::Load, ty, &[pointer, MemoryAccess::ALIGNED.bits(), ty.bytes() as u32]);
+        }
         self.kernel.program.as_const(value).map_or(self.values[value], |constant| self.module.constant(constant))
     }
 
@@ -61,7 +72,7 @@ impl Writer<'_> {
         self.inputs(dialect);
         for &(array, space) in &kernel.arrays {
             if let Space::Pointer(address) = space {
-                self.arrays[array] = (self.values[address], space);
+                self.arrays[array] = (self.value(address), space);
             }
         }
         self.block(&kernel.program.body);
@@ -87,27 +98,21 @@ impl Writer<'_> {
     }
 
     fn inputs(&mut self, dialect: Dialect) {
-        let members: Vec<_> = self.kernel.arguments().map(|argument| (argument.ty, argument.offset)).collect();
-        let arguments = if self.kernel.argument_bytes > dialect.push_bytes {
-            let start = self.pushed(&[(Ty::U64, 0)])[0];
-            let load = |&(ty, offset): &(Ty, usize)| {
-                let offset = self.module.constant(Const::from_bits(Ty::U64, offset as u64));
-                let pointer = self.at(start, offset, ty);
-                self.module.op(Code::Load, ty, &[pointer, MemoryAccess::ALIGNED.bits(), ty.bytes() as u32])
-            };
-            members.iter().map(load).collect()
-        } else if members.is_empty() {
-            Vec::new()
-        } else {
-            self.pushed(&members)
-        };
-        let mut arguments = arguments.into_iter();
+        let mut members: Vec<_> = self.kernel.arguments().map(|argument| (argument.ty, argument.offset)).collect();
+        if self.kernel.argument_bytes > dialect.push_bytes {
+            self.argument_buffer = self.pushed(&[(Ty::U64, 0)])[0];
+            members.clear();
+        }
+        let mut pushed = if members.is_empty() { Vec::new() } else { self.pushed(&members) }.into_iter();
         for &(value, input) in &self.kernel.inputs {
-            self.values[value] = match input {
-                Input::Lane => self.built_in(BuiltIn::LocalInvocationId),
-                Input::Group => self.built_in(BuiltIn::WorkgroupId),
-                Input::Argument(_) => arguments.next().expect("each argument was loaded"),
-            };
+            match input {
+                Input::Lane => self.values[value] = self.built_in(BuiltIn::LocalInvocationId),
+                Input::Group => self.values[value] = self.built_in(BuiltIn::WorkgroupId),
+                Input::Argument(argument) => match pushed.next() {
+                    Some(id) => self.values[value] = id,
+                    None => self.buffered[value] = Some(argument.offset),
+                },
+            }
         }
     }
 
@@ -152,13 +157,13 @@ impl Writer<'_> {
     }
 
     fn repeat(&mut self, l: &Loop) -> Vec<Id> {
+        let inits: Vec<Id> = l.inits.iter().map(|&init| self.value(init)).collect();
         let (before, [header, body, latch, merge]) = (self.label, [(); 4].map(|()| self.module.id()));
         self.module.statement(Code::Branch, &[header]);
         self.enter(header);
         // Where each phi takes its next value, which has no id yet.
         let mut gaps = Vec::new();
-        for (&carried, &init) in l.carried.iter().zip(&l.inits) {
-            let init = self.value(init);
+        for (&carried, init) in l.carried.iter().zip(inits) {
             self.values[carried] = self.module.op(Code::Phi, self.ty(carried), &[init, before, 0, latch]);
             gaps.push(self.module.code.len() - 2);
         }
