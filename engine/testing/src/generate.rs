@@ -143,7 +143,8 @@ impl Generator {
         let body = self.nested(|g| {
             g.values.extend(g.cell.clone());
             g.scope(|g| {
-                let count = g.rng.usize(1..8);
+                // Now and then a body is so long that it is cut into functions.
+                let count = if g.rng.u8(..40) == 0 { 90 } else { g.rng.usize(1..8) };
                 g.statements(count, 3);
                 g.write_output();
             });

@@ -123,7 +123,7 @@ impl Search<'_> {
             Bound::Constant(constant) => Some(constant),
         };
         let [first, end] = self.extremes(value)?;
-        let margin = first.zip(end).map_or(8, |(first, end)| ((end - first) / 8).max(2));
+        let margin = first.zip(end).map_or(8, |(first, end)| ((end - first) / 8).clamp(2, 32));
         match threshold {
             Some(threshold) if first.is_some_and(|first| threshold - first <= margin) => Some(true),
             Some(threshold) => end.is_none_or(|end| end - threshold <= margin).then_some(false),

@@ -11,6 +11,7 @@ mod code;
 mod control;
 pub(crate) mod lanes;
 mod memory;
+mod outline;
 mod report;
 pub(crate) mod shapes;
 pub(crate) mod thread;
@@ -18,7 +19,7 @@ pub(crate) mod thread;
 use code::{Code, Type, Val, length, vector_type};
 use fieldnote_ir::*;
 use fieldnote_passes::usage::{Definitions, use_counts};
-use inkwell::attributes::{Attribute, AttributeLoc};
+
 use inkwell::context::Context;
 use inkwell::module::{Linkage, Module};
 use inkwell::values::{FunctionValue, InstructionOpcode as Opcode};
@@ -41,13 +42,7 @@ pub(crate) fn emit<'ctx>(
     settings: &Settings,
 ) {
     let declare = |name: &str, params: &[Value], linkage| {
-        let (pointer, word) = (context.ptr_type(Default::default()).into(), context.i64_type().into());
-        let types = [vec![pointer; 3], vec![word; 1 + params.len()]].concat();
-        let function = module.add_function(name, context.bool_type().fn_type(&types, false), Some(linkage));
-        let no_unwind = context.create_enum_attribute(Attribute::get_named_enum_kind_id("nounwind"), 0);
-        function.add_attribute(AttributeLoc::Function, no_unwind);
-        function.add_attribute(AttributeLoc::Function, context.create_string_attribute("probe-stack", "inline-asm"));
-        function
+        outline::declare(context, module, name, linkage, params.iter().map(|_| context.i64_type().into()))
     };
     let functions: Vec<_> =
         program.functions.values().map(|function| declare("", &function.params, Linkage::Internal)).collect();
@@ -66,6 +61,8 @@ struct Emitter<'a, 'ctx> {
     settings: &'a Settings,
     functions: &'a [FunctionValue<'ctx>],
     shapes: &'a Shapes,
+    /// The room that the values of any check need.
+    report_bytes: u64,
     definitions: Definitions,
     use_counts: SecondaryMap<Value, u32>,
     /// Each value, in the form that its shape says.
@@ -99,6 +96,7 @@ impl<'a, 'ctx> Emitter<'a, 'ctx> {
             settings,
             functions,
             shapes,
+            report_bytes: report::largest_check(program, body),
             definitions: Definitions::of(body),
             use_counts: use_counts(body),
             values: SecondaryMap::new(),
@@ -135,7 +133,7 @@ impl<'a, 'ctx> Emitter<'a, 'ctx> {
         for (position, &value) in body.yields.iter().enumerate() {
             self.code.store(self.code.word(self.argument(abi::RESULTS), position), self.pack(value), 8);
         }
-        self.code.builder.build_return(Some(&self.code.int(Ty::U1, 1))).unwrap();
+        self.leave(true);
     }
 
     fn unpack(&self, word: Val<'ctx>, ty: Ty) -> Val<'ctx> {
@@ -149,7 +147,14 @@ impl<'a, 'ctx> Emitter<'a, 'ctx> {
     }
 
     fn block(&mut self, block: &Block) {
-        for inst in &block.insts {
+        match outline::pieces(block) {
+            Some(pieces) => pieces.into_iter().for_each(|piece| self.outline(piece)),
+            None => self.instructions(&block.insts),
+        }
+    }
+
+    fn instructions(&mut self, insts: &[Inst]) {
+        for inst in insts {
             if !matches!(inst.op, Op::Pure(_) | Op::Store(..)) {
                 self.flush_stores();
             }

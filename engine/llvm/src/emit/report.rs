@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use fieldnote_ir::*;
 use inkwell::basic_block::BasicBlock;
 use inkwell::module::Linkage;
-use inkwell::values::{BasicValue, InstructionOpcode as Opcode, PhiValue};
+use inkwell::values::{BasicValue, FunctionValue, InstructionOpcode as Opcode, PhiValue};
 use inkwell::{AtomicOrdering, IntPredicate};
 
 use super::abi::{self, Form, Services};
@@ -22,6 +22,20 @@ pub(super) struct Reporter<'ctx> {
     buffer: Val<'ctx>,
 }
 
+fn buffer_for(program: &Program, values: &[Value]) -> u64 {
+    (values.iter().filter(|&&value| program.as_const(value).is_none()).count() * abi::VALUE_BYTES) as u64
+}
+
+pub(super) fn largest_check(program: &Program, body: &Block) -> u64 {
+    let mut bytes = 0;
+    body.walk(&mut |inst| {
+        if let Op::Check { values, .. } = &inst.op {
+            bytes = bytes.max(buffer_for(program, values));
+        }
+    });
+    bytes
+}
+
 impl<'ctx> Emitter<'_, 'ctx> {
     pub(super) fn service(&self, ty: Type<'ctx>, offset: usize) -> Val<'ctx> {
         let field =
@@ -30,10 +44,6 @@ impl<'ctx> Emitter<'_, 'ctx> {
         let (context, load) = (self.code.context, value.as_instruction_value().unwrap());
         load.set_metadata(context.metadata_node(&[]), context.get_kind_id("invariant.load")).unwrap();
         value
-    }
-
-    fn buffer_for(&self, values: &[Value]) -> u64 {
-        (values.iter().filter(|&&value| self.program.as_const(value).is_none()).count() * abi::VALUE_BYTES) as u64
     }
 
     /// Stores the values in the buffer, and returns the message's description.
@@ -69,7 +79,7 @@ impl<'ctx> Emitter<'_, 'ctx> {
 
     pub(super) fn print(&mut self, values: &[Value], site: Site) {
         assert_eq!(self.width, 1, "loops that print are not vectorised");
-        let buffer = self.code.allocate(self.buffer_for(values));
+        let buffer = self.code.allocate(buffer_for(self.program, values));
         self.send(self.describe(site, abi::PRINT, values, buffer), buffer, self.code.int(Ty::U64, 1));
     }
 
@@ -86,7 +96,7 @@ impl<'ctx> Emitter<'_, 'ctx> {
         let (failure, rest) = (self.code.block(), self.code.block());
         self.code.branch(self.any(failing), failure, rest, RARELY);
         let buffer =
-            self.reporter.as_ref().map_or_else(|| self.code.allocate(self.largest_check()), |reporter| reporter.buffer);
+            self.reporter.as_ref().map_or_else(|| self.code.allocate(self.report_bytes), |reporter| reporter.buffer);
         self.code.enter(failure);
         let lanes =
             length(failing).map(|_| failing).or(self.mask).map_or(self.code.int(Ty::U64, 1), |it| self.lane_bits(it));
@@ -99,26 +109,28 @@ impl<'ctx> Emitter<'_, 'ctx> {
             self.code.enter(block);
             let phis = self.code.phis(&message, failure);
             self.send(phis[0].as_basic_value(), buffer, phis[1].as_basic_value());
-            self.give_up();
+            self.leave(false);
             self.reporter = Some(Reporter { block, phis, buffer });
         }
         self.code.enter(rest);
     }
 
-    fn give_up(&self) {
-        self.code.builder.build_return(Some(&self.code.int(Ty::U1, 0))).unwrap();
+    pub(super) fn leave(&self, succeeded: bool) {
+        self.code.builder.build_return(Some(&self.code.int(Ty::U1, succeeded.into()))).unwrap();
     }
 
-    fn largest_check(&self) -> u64 {
-        let mut bytes = 0;
-        for body in self.program.bodies() {
-            body.walk(&mut |inst| {
-                if let Op::Check { values, .. } = &inst.op {
-                    bytes = bytes.max(self.buffer_for(values));
-                }
-            });
-        }
-        bytes
+    /// Calls a generated function, and passes its fault on.
+    pub(super) fn call_or_leave(&self, function: FunctionValue<'ctx>, args: &[Val<'ctx>]) {
+        let call = self
+            .code
+            .builder
+            .build_call(function, &args.iter().map(|&arg| arg.into()).collect::<Vec<_>>(), "")
+            .unwrap();
+        let (failure, rest) = (self.code.block(), self.code.block());
+        self.code.branch(self.code.not(call.try_as_basic_value().unwrap_basic()), failure, rest, RARELY);
+        self.code.enter(failure);
+        self.leave(false);
+        self.code.enter(rest);
     }
 
     pub(super) fn poll(&mut self, site: Site) {
@@ -138,13 +150,8 @@ impl<'ctx> Emitter<'_, 'ctx> {
         self.poll(inst.site);
         let deeper = self.code.binary(Opcode::Add, depth, self.code.int(Ty::U64, 1));
         let fixed = [self.argument(abi::WORDS), self.argument(abi::SERVICES), results, deeper];
-        let args: Vec<_> = fixed.into_iter().chain(args.iter().map(|&arg| self.pack(arg))).map(Into::into).collect();
-        let call = self.code.builder.build_call(self.functions[function.index()], &args, "").unwrap();
-        let (failure, rest) = (self.code.block(), self.code.block());
-        self.code.branch(self.code.not(call.try_as_basic_value().unwrap_basic()), failure, rest, RARELY);
-        self.code.enter(failure);
-        self.give_up();
-        self.code.enter(rest);
+        let args: Vec<_> = fixed.into_iter().chain(args.iter().map(|&arg| self.pack(arg))).collect();
+        self.call_or_leave(self.functions[function.index()], &args);
         let word = |position| self.code.load(self.code.ty(Ty::U64), self.code.word(results, position), 8);
         inst.results
             .iter()
