@@ -144,3 +144,9 @@ def test_a_hidden_window_counts_each_saved_frame_once(monkeypatch, tmp_path, sho
         if shows:
             window.show()
     assert saved == [0, 1, 2]
+
+
+def test_programs_can_ask_for_vulkan_as_taichis_examples_do(monkeypatch):
+    for is_software in (False, True):
+        monkeypatch.setattr(ti._core, "describe_device", {"vulkan": {"is_software": is_software}}.get)
+        assert ti._lib.core.with_vulkan() is not is_software

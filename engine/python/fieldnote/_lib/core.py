@@ -1,20 +1,19 @@
-"""Whether a back end can be opened."""
+"""Whether a back end has a GPU. A software driver does not count, since the CPU back end is faster."""
 
 from .. import _core
 from ..exceptions import TaichiRuntimeError
 
 
-def _opens(arch: str) -> bool:
+def _has_gpu(arch: str) -> bool:
     try:
-        _core.device_name(arch)
+        return not _core.describe_device(arch).get("is_software")
     except TaichiRuntimeError:
         return False
-    return True
 
 
 def with_cuda() -> bool:
-    return _opens("cuda")
+    return _has_gpu("cuda")
 
 
 def with_vulkan() -> bool:
-    return _opens("vulkan")
+    return _has_gpu("vulkan")
