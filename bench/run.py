@@ -1,4 +1,4 @@
-"""Times the programs in simulations.py and differentiable.py on fieldnote and on Taichi, and prints a Markdown table.
+"""Times the programs in this folder on fieldnote and on Taichi, and prints a Markdown table.
 
 Each engine runs each program in a fresh process, with default options and no disk cache.
 """
@@ -17,9 +17,12 @@ from dataclasses import dataclass
 import differentiable
 import numpy as np
 import simulations
+import solvers
 
 ENGINES = ("taichi", "fieldnote")
-PROGRAMS = {program.__name__: program for module in (simulations, differentiable) for program in module.WORKLOADS}
+PROGRAMS = {
+    program.__name__: program for module in (simulations, differentiable, solvers) for program in module.WORKLOADS
+}
 
 
 @dataclass

@@ -8,11 +8,7 @@ _FEATURES = {
     "ahead-of-time compilation": "aot",
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
     "sparse fields": "activate deactivate deactivate_all_snodes is_active append length sparse",
-    "sparse matrices and solvers": "linalg sparse_matrix_builder types.sparse_matrix_builder",
-    "parallel algorithms": "algorithms",
     "quantised types": "BitpackedFields types.quant",
-    "textures": "Texture Format types.texture types.rw_texture",
-    "compute graphs": "graph",
     "thread-level GPU operations": "simt global_thread_idx",
 }
 

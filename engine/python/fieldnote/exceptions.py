@@ -53,5 +53,9 @@ class GradientError(TaichiRuntimeError):
     """A derivative cannot be computed, or would be wrong."""
 
 
+class CheckpointError(TaichiRuntimeError):
+    """A checkpoint is damaged, or does not fit the present fields. No field was changed."""
+
+
 class InternalError(TaichiRuntimeError):
     """A bug in fieldnote itself. Fields and kernels stay usable."""

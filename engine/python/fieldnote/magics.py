@@ -1,7 +1,8 @@
-"""`%fields` and `%kernels`. Load them into any IPython with `%load_ext fieldnote.magics`."""
+"""`%fields`, `%kernels`, `%checkpoint` and `%restore`. Load them into any IPython with `%load_ext fieldnote.magics`."""
 
 import gc
 import html
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -184,6 +185,21 @@ def kernels(inputs: Sequence[str] = ()) -> Table:
     return Table(heading, sorted(rows), _count(len(rows), "kernel"))
 
 
+def _file(line: str) -> str:
+    """The rest of a magic's line as a path, which may have spaces and quotes."""
+    from IPython.core.error import UsageError
+
+    path = line.strip()
+    path = path[1:-1] if path[:1] == path[-1:] and path[:1] in ("'", '"') else path
+    if not path:
+        raise UsageError("name a file, such as state.npz")
+    return os.path.expanduser(path)
+
+
+def _listing(verb: str, names: Sequence[str]) -> str:
+    return f"{verb} {_count(len(names), 'field')}: {', '.join(names[:12])}{', ...' * (len(names) > 12)}"
+
+
 def load_ipython_extension(shell: Any) -> None:
     def show_fields(line: str) -> Table:
         """Lists the living fields: names, type, shape, device, size, the cell that made each, and what holds it."""
@@ -193,5 +209,20 @@ def load_ipython_extension(shell: Any) -> None:
         """Lists the kernels: their launches, what was last compiled, why, and how long that took."""
         return kernels(shell.history_manager.input_hist_raw)
 
+    def checkpoint(line: str) -> None:
+        """`%checkpoint FILE` saves the fields that your variables lead to, and the random state, as an .npz file."""
+        from .checkpoint import save
+
+        variables = {name: value for name, value in shell.user_ns.items() if name not in shell.user_ns_hidden}
+        print(_listing("Saved", save(_file(line), variables)))
+
+    def restore(line: str) -> None:
+        """`%restore FILE` brings back the fields and the random state that `%checkpoint` saved."""
+        from .checkpoint import restore
+
+        print(_listing("Restored", restore(_file(line), shell.user_ns)))
+
+    shell.register_magic_function(checkpoint, "line")
+    shell.register_magic_function(restore, "line")
     shell.register_magic_function(show_fields, "line", "fields")
     shell.register_magic_function(show_kernels, "line", "kernels")

@@ -121,7 +121,7 @@ impl Executable {
         reports: &mut Reports,
     ) -> Result<SmallVec<[Const; 4]>> {
         let interrupts = interrupt::count().load(Relaxed);
-        let mut random_tasks = session.turn.lock();
+        let (seed, random_tasks) = &mut *session.turn.lock();
         let threads = session.options().threads.unwrap_or(usize::MAX);
         let mut words = SmallVec::<[u64; 32]>::new();
         for task in &self.tasks {
@@ -132,7 +132,7 @@ impl Executable {
                 Word::Fixed(bits) => bits,
             }));
             *random_tasks += u64::from(task.is_random);
-            words.push(if task.is_random { random_key(session.options().random_seed, *random_tasks) } else { 0 });
+            words.push(if task.is_random { random_key(*seed, *random_tasks) } else { 0 });
             let work = task.cost.evaluate(params);
             if work.is_none_or(|work| work >= QUICK_WORK) && session.device().info().is_host {
                 interrupt::listen();

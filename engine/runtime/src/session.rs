@@ -23,19 +23,28 @@ pub struct Options {
 pub struct Session {
     device: Arc<dyn Device>,
     options: Options,
-    /// Held for the whole of a launch, so that kernels of different threads never interleave. It guards the count of
-    /// tasks that drew random numbers.
-    pub(crate) turn: Mutex<u64>,
+    /// Held for the whole of a launch, so that kernels of different threads never interleave. It guards the random
+    /// seed, and the count of tasks that drew random numbers.
+    pub(crate) turn: Mutex<(u64, u64)>,
     pub(crate) copiers: Copiers,
 }
 
 impl Session {
     pub fn new(device: Arc<dyn Device>, options: Options) -> Session {
-        Session { device, options, turn: Mutex::new(0), copiers: Copiers::default() }
+        Session { device, turn: Mutex::new((options.random_seed, 0)), options, copiers: Copiers::default() }
     }
 
     pub fn device(&self) -> &Arc<dyn Device> {
         &self.device
+    }
+
+    /// All that decides the random numbers to come: the seed, and how many tasks have drawn some.
+    pub fn random_state(&self) -> (u64, u64) {
+        *self.turn.lock()
+    }
+
+    pub fn set_random_state(&self, state: (u64, u64)) {
+        *self.turn.lock() = state;
     }
 
     pub fn options(&self) -> &Options {

@@ -13,6 +13,7 @@ mod instance;
 mod loops;
 mod observe;
 mod place;
+mod protocols;
 mod stmt;
 
 use std::sync::Arc;
@@ -263,7 +264,7 @@ impl<'py> Lowerer<'_, 'py> {
         // Templates come last, since reading one may add live parameters, which follow those of the arguments.
         for (position, param) in kernel.get().params.iter().enumerate() {
             if let Passing::Template = param.passing {
-                self.frame().variables[position].value = self.argument(position)?;
+                self.frame().variables[position].value = self.receive(param, position)?;
             }
         }
         let mut results = Vec::new();

@@ -270,7 +270,7 @@ impl<'py> Lowerer<'_, 'py> {
     /// `target op= value`.
     fn update(&mut self, stmt: &Stmt, target: &Expr, op: Binary, value: &Expr) -> PyResult<()> {
         self.require_mutable(target)?;
-        let (place, value) = (self.locate(target)?, self.eval(value)?);
+        let Some((place, value)) = self.update_operands(target, op, value)? else { return Ok(()) };
         self.at(stmt.span);
         let is_name = matches!(target.kind, ExprKind::Name(_));
         let rebinds = if is_name { self.is_plain() } else { !place.is_in_memory() };

@@ -88,6 +88,27 @@ def argpack(**members: Any) -> Any:
     return ArgPackType(**members)
 
 
+def texture(num_dimensions: int) -> Any:
+    """Annotates a parameter that takes a `ti.Texture` with this many axes."""
+    from .._texture import TextureType
+
+    return TextureType(num_dimensions)
+
+
+def rw_texture(num_dimensions: int, lod: int = 0, fmt: Any = None) -> Any:
+    """Annotates a parameter that takes a `ti.Texture` with this many axes and this format."""
+    from .._texture import RWTextureType
+
+    return RWTextureType(num_dimensions, lod, fmt)
+
+
+def sparse_matrix_builder() -> Any:
+    """Annotates a parameter that takes a `ti.linalg.SparseMatrixBuilder`."""
+    from ..linalg import _builder
+
+    return _builder.sparse_matrix_builder()
+
+
 def ndarray(
     dtype: Any = None,
     ndim: int | None = None,

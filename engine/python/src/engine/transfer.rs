@@ -120,7 +120,23 @@ fn host_memory(field: &Bound<FieldBase>) -> PyResult<Option<HostMemory>> {
     Ok(Some(HostMemory { _memory: memory, interface: interface.unbind() }))
 }
 
+/// The seed and the position of `ti.random`'s sequence.
+#[pyfunction]
+fn random_state(py: Python) -> PyResult<(u64, u64)> {
+    let engine = session::current(py)?;
+    Ok(py.detach(|| engine.session.random_state()))
+}
+
+#[pyfunction]
+fn set_random_state(py: Python, state: (u64, u64)) -> PyResult<()> {
+    let engine = session::current(py)?;
+    py.detach(|| engine.session.set_random_state(state));
+    Ok(())
+}
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(random_state, module)?)?;
+    module.add_function(wrap_pyfunction!(set_random_state, module)?)?;
     module.add_function(wrap_pyfunction!(upload, module)?)?;
     module.add_function(wrap_pyfunction!(download, module)?)?;
     module.add_function(wrap_pyfunction!(copy, module)?)?;
