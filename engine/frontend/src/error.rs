@@ -15,6 +15,7 @@ pyo3::import_exception!(fieldnote.exceptions, DivisionByZeroError);
 pyo3::import_exception!(fieldnote.exceptions, KernelScopeError);
 pyo3::import_exception!(fieldnote.exceptions, GradientError);
 pyo3::import_exception!(fieldnote.exceptions, InternalError);
+pyo3::import_exception!(fieldnote.exceptions, UnsupportedError);
 
 /// Returns early with one of the exceptions above.
 #[macro_export]

@@ -110,6 +110,7 @@ impl<'a> Frame<'a> {
                 self.locals[*array] = vec![Const::zero(self.program.arrays[*array].ty); count as usize];
             }
             Op::Thread(ThreadOp::Barrier) => panic!("a barrier stands at the top level of a group's code"),
+            Op::Thread(ThreadOp::Group { .. }) => panic!("only a GPU runs groups of threads"),
             Op::Thread(ThreadOp::Fence) => {}
             Op::Thread(ThreadOp::CompareExchange(place, expected, new)) => {
                 let offset = self.offset(place, inst.site)?;

@@ -6,6 +6,7 @@
 
 mod builder;
 pub mod eval;
+mod group;
 pub mod interpret;
 mod op;
 mod print;
@@ -15,6 +16,7 @@ mod verify;
 
 pub use builder::Builder;
 pub use cranelift_entity::{EntityRef, EntitySet, PrimaryMap, SecondaryMap};
+pub use group::{GroupOp, MAX_GROUP_SIZE, Table};
 pub use op::{
     BinOp, Block, Cause, CmpOp, Expr, Inst, Lanes, Loop, Op, Parallel, Place, Range, Tail, ThreadOp, UnOp, Values,
 };

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::{ArrayId, FuncId, Label, Site, Ty, Value};
+use crate::{ArrayId, FuncId, GroupOp, Label, Site, Ty, Value};
 
 pub type Values = SmallVec<[Value; 4]>;
 
@@ -187,7 +187,8 @@ pub enum Tail {
     Overlap,
 }
 
-/// How the threads of a GPU work together. Only the GPU lowering makes these, and no access moves across one.
+/// How the threads of a GPU work together. No access moves across one of these. A kernel may hold
+/// `Fence` and `Group`, and only the GPU lowering makes the others.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum ThreadOp {
     /// Waits for every thread of the group. It stands at the top level of the body.
@@ -198,6 +199,8 @@ pub enum ThreadOp {
     Poll(Place),
     /// Stores the second integer if the element equals the first, in one step, and gives what the element held.
     CompareExchange(Place, Value, Value),
+    /// In a parallel loop that runs in groups of `size` consecutive iterations.
+    Group { size: u32, op: GroupOp, args: Values },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -256,6 +259,7 @@ macro_rules! accessors {
                 }
                 Op::Check { cond, values, .. } => values.$iter().chain([cond]).for_each(visit),
                 Op::Assume(cond) | Op::If { cond, .. } => visit(cond),
+                Op::Thread(ThreadOp::Group { args, .. }) => args.$iter().for_each(visit),
                 Op::Print(values) | Op::Call(_, values) => values.$iter().for_each(visit),
                 Op::Loop(l) => {
                     let bounds = l.range.$iter().flat_map(|r| [&$($mut)? r.begin, &$($mut)? r.end]);

@@ -130,6 +130,7 @@ impl Printer<'_> {
             Op::Thread(ThreadOp::CompareExchange(place, expected, new)) => {
                 format!("compare_exchange {}, {}", self.place(place), self.values(&[*expected, *new]))
             }
+            Op::Thread(ThreadOp::Group { size, op, args }) => format!("group of {size}: {op:?} {}", self.values(args)),
             Op::Thread(op) => lowercase(op),
         }
     }

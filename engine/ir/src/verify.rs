@@ -127,6 +127,7 @@ impl Verifier<'_> {
             }
             Op::Random(ty) => Some(vec![*ty]),
             Op::Check { cond, .. } | Op::Assume(cond) => (ty(cond) == Ty::U1).then(Vec::new),
+            Op::Thread(ThreadOp::Group { op, .. }) => Some(op.result().into_iter().collect()),
             Op::Declare(_) | Op::Print(_) | Op::Leave(_) | Op::Thread(_) => Some(Vec::new()),
             Op::Scope(_, body) => body.yields.is_empty().then(Vec::new),
             Op::If { cond, arms } => {

@@ -17,8 +17,8 @@ pub(crate) fn reduce(task: Program) -> Program {
     each_body(task, |b, body| {
         rewrite_block(b, body, &mut |b, inst| match &mut inst.op {
             Op::Atomic(_, place, _) if is_serial || b.is_local(place.array) => demote(b, inst),
-            // What a function accesses is not seen here.
-            Op::Parallel(parallel) if b.functions.is_empty() => {
+            // What a function accesses is not seen here, and threads that work together see each other's writes.
+            Op::Parallel(parallel) if b.functions.is_empty() && !parallel.body.any(is_teamwork) => {
                 let site = b.site;
                 let exclusive = demote_exclusive(b, parallel);
                 parallel.body = keep_elements(b, std::mem::take(&mut parallel.body), &exclusive);
@@ -29,6 +29,10 @@ pub(crate) fn reduce(task: Program) -> Program {
             _ => None,
         })
     })
+}
+
+fn is_teamwork(op: &Op) -> bool {
+    matches!(op, Op::Thread(ThreadOp::Group { .. } | ThreadOp::Fence))
 }
 
 pub(crate) fn demote(b: &mut Builder, inst: &Inst) -> Option<Values> {

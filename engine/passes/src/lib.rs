@@ -22,6 +22,7 @@ mod rewrite;
 mod sharing;
 mod simplify;
 mod split;
+mod tables;
 mod task;
 pub mod usage;
 

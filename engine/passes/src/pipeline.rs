@@ -62,6 +62,8 @@ pub fn plan(kernel: Program, options: &Options) -> Result<Plan, Refusal> {
     let kernel = verified("exits", exits::structure(verified("the front end", kernel)));
     // Before any simplification, which may then move or speculate whatever is pure.
     let kernel = verified("checks", checks::insert(kernel, options)?);
+    // With their indices checked, and before anything takes shared arrays for variables.
+    let kernel = verified("tables", tables::seal(kernel));
     let kernel = verified("promote", promote::promote(kernel, Indices::Constant));
     // Before loads are merged, which would hide each assignment's own read.
     let kernel = verified("sharing", sharing::resolve(kernel)?);

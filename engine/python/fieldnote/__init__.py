@@ -45,7 +45,8 @@ ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 # These are loaded on first use, so that importing the engine stays quick.
 _LAZY = {"show": "display", "animate": "display", "ui": "ui", "tools": "tools", "math": "math", "profiler": "profiler"}
 _LAZY["ad"] = "ad"
-_LAZY |= {name: name for name in ["algorithms", "checkpoint", "graph", "linalg"]}
+_LAZY |= {name: name for name in ["algorithms", "checkpoint", "graph", "linalg", "simt"]}
+_LAZY["global_thread_idx"] = "simt.block"
 _LAZY |= {"Texture": "_texture", "Format": "_texture", "sparse_matrix_builder": "linalg._builder"}
 _LAZY |= dict.fromkeys(["GUI", "rgb_to_hex", "hex_to_rgb"], "gui")
 _LAZY["_lib"] = "_lib"

@@ -9,7 +9,6 @@ _FEATURES = {
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
     "sparse fields": "activate deactivate deactivate_all_snodes is_active append length sparse",
     "quantised types": "BitpackedFields types.quant",
-    "thread-level GPU operations": "simt global_thread_idx",
 }
 
 

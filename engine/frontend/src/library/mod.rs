@@ -71,6 +71,19 @@ pub enum Special {
     StopGradient,
     Hint,
     Address,
+    Group(Cooperation),
+}
+
+/// The primitives of `ti.simt`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cooperation {
+    Size,
+    Lane,
+    Thread,
+    Barrier,
+    Fence,
+    Scratch,
+    SharedArray,
 }
 
 pub type Keywords<'py> = Vec<(Bound<'py, PyString>, Val<'py>)>;

@@ -1,5 +1,6 @@
 //! The names, parameters and docstrings of the built-in functions.
 
+use super::Cooperation::*;
 use super::{Entry, Op, Special};
 use crate::math::{Binary, Unary};
 
@@ -62,6 +63,14 @@ pub static TABLE: &[Entry] = table! {
     "cache_read_only"("*fields") Op::Special(Special::Hint), "A hint that is accepted and has no effect.";
     "no_activate"("*fields") Op::Special(Special::Hint), "A hint that is accepted and has no effect.";
     "get_addr"("f", "indices") Op::Special(Special::Address), "The address of a field's element, as a u64.";
+
+    "global_thread_idx"() Op::Special(Special::Group(Thread)), "This GPU thread's number in its launch.";
+    "_group_lane"() Op::Special(Special::Group(Lane)), "This thread's number in its block.";
+    "_group_size"() Op::Special(Special::Group(Size)), "The loop's `block_dim`.";
+    "_group_barrier"() Op::Special(Special::Group(Barrier)), "Waits for the block, whose writes are then visible.";
+    "_group_fence"() Op::Special(Special::Group(Fence)), "Makes earlier writes visible before later ones.";
+    "_group_scratch"() Op::Special(Special::Group(Scratch)), "A shared u32 for each thread, with any contents.";
+    "_shared_array"("shape", "dtype") Op::Special(Special::Group(SharedArray)), "Zeros that the block's threads share.";
 
     "Matrix.sum"("self") Op::Reduce(Binary::Add), "The sum of the entries.";
     "Matrix.min"("self") Op::Reduce(Binary::Min), "The least entry.";

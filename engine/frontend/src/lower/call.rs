@@ -377,10 +377,17 @@ impl<'py> Lowerer<'_, 'py> {
                 let (serialize, threads) =
                     (self.truth(&args[1])?, library::optional(&args[2], |it| self.math.static_int(it))?);
                 self.serialize_next = serialize.truth() == Some(true) || threads == Some(1);
+                if self.nesting == 0 {
+                    self.block_dim = self.load(args[0].clone())?;
+                }
             }
             Special::Address => {
                 let key = self.load(args[1].clone())?;
                 return self.address(&args[0], &key);
+            }
+            Special::Group(what) => {
+                let (args, _) = self.loaded(args, Vec::new())?;
+                return self.cooperate(what, &args);
             }
             Special::StopGradient => self.stop_gradient(&args[0])?,
             Special::Hint | Special::StaticPrint => {}

@@ -34,7 +34,7 @@ impl<'py> Lowerer<'_, 'py> {
             (None, Elements::Numeric { subject, .. }) => {
                 let Some((Binding::Argument(number), _)) = subject.binding.map(|binding| &self.bindings[binding])
                 else {
-                    unreachable!("an array that is no field is an argument")
+                    fail!(TaichiSyntaxError, "a shared array has no {key}")
                 };
                 let roots = self.reader.roots;
                 let params = roots.kernel.get().params.iter().enumerate();

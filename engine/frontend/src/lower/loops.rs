@@ -341,6 +341,9 @@ impl<'py> Lowerer<'_, 'py> {
     ) -> PyResult<()> {
         self.frame().loops.push(Enclosing::Loop { parallel, exits: [None; 2] });
         let (mut block, ()) = self.nested(body)?;
+        if self.nesting == 0 {
+            self.block_dim = Val::None;
+        }
         let Some(Enclosing::Loop { exits: [end, next], .. }) = self.frame().loops.pop() else {
             unreachable!("it was pushed")
         };

@@ -8,6 +8,7 @@ mod choice;
 mod expr;
 mod format;
 mod gradient;
+mod group;
 mod inline;
 mod instance;
 mod loops;
@@ -148,6 +149,8 @@ struct Lowerer<'a, 'py> {
     nesting: usize,
     /// Set by `ti.loop_config` for the next loop.
     serialize_next: bool,
+    /// Set by `ti.loop_config` until the end of the next outermost loop. Only `ti.simt` heeds it.
+    block_dim: Val<'py>,
     /// Whether this is inside the arguments of `ti.static`.
     in_static: bool,
     unrolled: usize,
@@ -168,6 +171,7 @@ pub fn lower(roots: &Roots, arrays: &[ArraySignature], changing: &[String], debu
         depth: 0,
         nesting: 0,
         serialize_next: false,
+        block_dim: Val::None,
         in_static: false,
         unrolled: 0,
         reader: observe::Reader::new(roots, changing),

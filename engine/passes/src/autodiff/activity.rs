@@ -66,6 +66,9 @@ impl Activity {
             if matches!(&inst.op, Op::Call(_, args) if touches || args.iter().any(|&arg| self.values.contains(arg))) {
                 outcome = outcome.and(Err((Obstacle::Recursion, inst.site)));
             }
+            if let Op::Thread(_) = inst.op {
+                outcome = outcome.and(Err((Obstacle::Group, inst.site)));
+            }
         });
         outcome
     }

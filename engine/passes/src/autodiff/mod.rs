@@ -34,6 +34,7 @@ pub enum Obstacle {
     Random,
     AtomicResult,
     Recursion,
+    Group,
     LargeLocal,
     SharedVariable,
 }
@@ -50,6 +51,9 @@ impl fmt::Display for Obstacle {
                  store the result in a field, in a kernel of its own",
             ),
             Obstacle::Recursion => f.write_str("a recursive function cannot be differentiated; write it as a loop"),
+            Obstacle::Group => {
+                f.write_str("ti.simt cannot be differentiated; use ti.ad.grad_replaced or ti.ad.no_grad")
+            }
             Obstacle::LargeLocal => write!(
                 f,
                 "a gradient cannot pass through a local vector or matrix of more than {MAX_LOCAL_ELEMENTS} elements \

@@ -24,6 +24,8 @@ const COMBINERS: u32 = 16;
 pub struct Grid {
     pub count: Option<Count>,
     pub group_size: u32,
+    /// The size of group that the task needs, if its threads work together.
+    pub(super) asked_size: Option<u32>,
     /// Whether groups must not run at the same time. A software driver's thread may be descheduled while it holds a
     /// lock, and those that wait would run out of iterations.
     pub one_at_a_time: bool,
@@ -79,6 +81,7 @@ impl Grid {
         let mut grid = Grid {
             count,
             group_size: if parallel.is_some() { 256 } else { 1 },
+            asked_size: super::group::size(task),
             one_at_a_time: target.is_software && task.body.any(|op| plan.locks(op)),
             items: 1,
             interleaves: false,
@@ -91,6 +94,9 @@ impl Grid {
         };
         if parallel.is_none() {
             return grid;
+        }
+        if let Some(size) = grid.asked_size {
+            return Grid { group_size: size, max_rounds: 1, may_be_cut: target.is_software, ..grid };
         }
         if !target.is_software {
             // One load for each thread is too few to fill the memory pipeline.

@@ -281,7 +281,7 @@ impl Accesses<'_> {
 
 /// Updates a word by compare-exchange, and returns what it held. An update that changes nothing writes nothing, which
 /// is the usual fate of a minimum or a maximum.
-fn exchange(b: &mut Builder, place: Place, update: impl FnOnce(&mut Builder, Value) -> Value) -> Value {
+pub(super) fn exchange(b: &mut Builder, place: Place, update: impl FnOnce(&mut Builder, Value) -> Value) -> Value {
     let ty = b.arrays[place.array].ty;
     let first = thread_op(b, ThreadOp::Poll(place.clone()), ty);
     b.fold(None, &[first], |b, state| {

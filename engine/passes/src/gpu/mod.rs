@@ -4,6 +4,7 @@
 mod count;
 mod flatten;
 mod grid;
+mod group;
 mod interface;
 mod kernel;
 mod loops;
@@ -85,7 +86,9 @@ pub fn lower(task: Program, options: &Options, target: &Target, placements: &[Pl
     let grid = Grid::choose(&b, count, target, &plan);
 
     // With one offset for each access, it takes one select to make an access harmless after a fault.
-    let (mut b, occupied) = flatten::flatten(b, &interface);
+    let (mut b, mut occupied) = flatten::flatten(b, &interface);
+    let open = |size| group::Group::open(&mut b, size, target, &interface, &mut occupied);
+    let group = grid.asked_size.map(open).transpose()?;
     let mut reporter = report::Reporter::start(&mut b, &interface, occupied, grid.may_be_cut);
     let mut body = std::mem::take(&mut b.body);
     if grid.polls && !target.is_software {
@@ -93,7 +96,12 @@ pub fn lower(task: Program, options: &Options, target: &Target, placements: &[Pl
     }
     grid.emit(&mut b, body, &mut reporter, &interface);
     let messages = reporter.into_messages()?;
-    let program = promote(verified("the grid", b.finish(Vec::new())), Indices::Constant);
+    let mut program = verified("the grid", b.finish(Vec::new()));
+    if let Some(group) = group {
+        // After the checks and the grid, which bring branches of their own.
+        program = verified("groups", group.converge(program));
+    }
+    let program = promote(program, Indices::Constant);
 
     let (program, spaces) = memory::lower(program, &plan, target, placements, &mut interface);
     let program = verified("memory", interface.widen_params(program));

@@ -104,6 +104,8 @@ impl<'a> Reporter<'a> {
 
     fn inst(&mut self, b: &mut Builder, mut inst: Inst, health: &mut Health) {
         match &mut inst.op {
+            // Its index may be the one that has just failed a check.
+            Op::Thread(ThreadOp::Poll(place)) if b.leaf(place.indices[0]).is_none() => push_if_well(b, inst, *health),
             Op::Pure(_) | Op::Declare(_) | Op::Assume(_) | Op::Thread(_) => b.push(inst),
             Op::Check { cond, cause, values } => {
                 let (code, words) = self.describe(b, Some(*cause), values);

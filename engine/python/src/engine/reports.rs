@@ -41,7 +41,8 @@ fn bounds_message(event: &Event) -> String {
     let Note::Access(subject) = &origin.sites.sites[event.site].note else {
         return out_of_bounds(indices, extents, &[]);
     };
-    let name = subject.binding.map_or("a vector or matrix".into(), |binding| format!("`{}`", origin.names[binding]));
+    let unnamed = if subject.offset.is_empty() { "a vector or matrix" } else { "a shared array" };
+    let name = subject.binding.map_or(unnamed.into(), |binding| format!("`{}`", origin.names[binding]));
     let ndim = subject.offset.len().min(indices.len());
     if indices.iter().zip(extents).take(ndim).all(|(index, &extent)| (0..extent).contains(index)) {
         return format!("component {} of {name}", out_of_bounds(&indices[ndim..], &extents[ndim..], &[]));
