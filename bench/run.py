@@ -18,11 +18,11 @@ import differentiable
 import numpy as np
 import simulations
 import solvers
+import sparse
 
 ENGINES = ("taichi", "fieldnote")
-PROGRAMS = {
-    program.__name__: program for module in (simulations, differentiable, solvers) for program in module.WORKLOADS
-}
+MODULES = (simulations, differentiable, solvers, sparse)
+PROGRAMS = {program.__name__: program for module in MODULES for program in module.WORKLOADS}
 
 
 @dataclass

@@ -81,6 +81,7 @@ pub enum Expect {
         placement: Arc<Placement>,
         component: Option<usize>,
         binding: usize,
+        revision: usize,
     },
 }
 
@@ -246,7 +247,7 @@ impl Expect {
                     _ => false,
                 }
             }
-            Expect::Field { placement, component, binding } => {
+            Expect::Field { placement, component, binding, revision } => {
                 let Ok(Contents::Numeric { storage, component: found }) =
                     object.cast::<FieldBase>().map(|it| &it.get().contents)
                 else {
@@ -255,7 +256,10 @@ impl Expect {
                 if *binding == storages.len() {
                     storages.push(storage.clone());
                 }
-                found == component && storage.placed() == Some(placement) && Arc::ptr_eq(storage, &storages[*binding])
+                found == component
+                    && storage.revision() == *revision
+                    && storage.placed() == Some(placement)
+                    && Arc::ptr_eq(storage, &storages[*binding])
             }
         }
     }

@@ -18,6 +18,7 @@ pub mod math;
 pub mod objects;
 pub mod session;
 pub mod sites;
+pub mod sparse;
 pub mod storage;
 pub mod syntax;
 pub mod types;

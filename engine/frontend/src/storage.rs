@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
-use fieldnote_ir::Ty;
+use fieldnote_ir::{Const, Ty};
 use fieldnote_runtime::{Allocation, Error, Layout, Tensor};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -12,6 +12,7 @@ use crate::error::tuple_text;
 use crate::gradient::{self, Derivatives};
 use crate::math::{Mat, Shape};
 use crate::session::{self, raise};
+use crate::sparse::Member;
 
 /// All that a kernel's code depends on in a field. Fields with equal placements share their kernels.
 #[derive(PartialEq, Eq)]
@@ -22,6 +23,8 @@ pub struct Placement {
     pub offset: Vec<i64>,
     /// The axes from the slowest in memory to the fastest.
     pub order: Vec<usize>,
+    /// Zero, except that each sparse or quantised field has a number of its own.
+    pub identity: u64,
 }
 
 impl Placement {
@@ -45,6 +48,7 @@ pub struct Storage {
     placement: OnceLock<Arc<Placement>>,
     tensor: OnceLock<Tensor>,
     freed: AtomicBool,
+    member: OnceLock<Member>,
     pub derivatives: Derivatives,
 }
 
@@ -57,8 +61,8 @@ pub fn living() -> Vec<Arc<Storage>> {
 
 impl Storage {
     pub fn new(ty: Ty, element: Shape) -> Arc<Storage> {
-        let (placement, tensor, freed, derivatives) = Default::default();
-        let storage = Arc::new(Storage { ty, element, placement, tensor, freed, derivatives });
+        let (placement, tensor, freed, member, derivatives) = Default::default();
+        let storage = Arc::new(Storage { ty, element, placement, tensor, freed, member, derivatives });
         let mut living = LIVING.lock();
         if living.len() == living.capacity() {
             living.retain(|storage| storage.strong_count() > 0);
@@ -85,6 +89,26 @@ impl Storage {
         Ok(())
     }
 
+    /// As [`place`](Self::place), for a field whose elements lie in a tree's memory.
+    pub(crate) fn join(&self, placement: Placement) -> PyResult<&Member> {
+        if self.placed().is_some() && self.member().is_none() {
+            fail!(TaichiRuntimeError, "the components of a field must all be dense, or all be sparse or quantised");
+        }
+        self.place(placement)?;
+        Ok(self.member.get_or_init(Member::default))
+    }
+
+    #[inline]
+    pub fn member(&self) -> Option<&Member> {
+        self.member.get()
+    }
+
+    /// See [`Member::revision`].
+    #[inline]
+    pub fn revision(&self) -> usize {
+        self.member().map_or(0, Member::revision)
+    }
+
     pub fn placed(&self) -> Option<&Arc<Placement>> {
         self.placement.get()
     }
@@ -103,6 +127,13 @@ impl Storage {
     /// The tensor, which is allocated at its first use.
     #[inline]
     pub fn tensor(&self, py: Python) -> PyResult<&Tensor> {
+        if self.member().is_some() {
+            fail!(
+                TaichiRuntimeError,
+                "this needs a dense field: a sparse or quantised one cannot be viewed in place, nor be overwritten \
+                 while a tape needs its values"
+            );
+        }
         self.tensor.get().map_or_else(|| self.allocate(py), Ok)
     }
 
@@ -110,7 +141,9 @@ impl Storage {
         if self.freed.load(Relaxed) {
             return Err(raise(Error::Freed));
         }
-        let (layout, engine) = (&self.placement()?.layout, session::current(py)?);
+        // A field in a tree has one scalar of its own, to stand for it in a launch.
+        let token = self.member().map(|_| Layout::contiguous(self.ty, &[]));
+        let (layout, engine) = (token.as_ref().unwrap_or(&self.placement()?.layout), session::current(py)?);
         let tensor = match engine.session.tensor(layout.clone()) {
             // Fields that only reference cycles hold may be in the way.
             Err(Error::OutOfMemory { .. }) => {
@@ -124,12 +157,13 @@ impl Storage {
     }
 
     pub fn memory(&self, py: Python) -> PyResult<Arc<Allocation>> {
-        self.tensor(py)?.memory().map_err(raise)
+        self.tensor.get().map_or_else(|| self.allocate(py), Ok)?.memory().map_err(raise)
     }
 
     pub fn free(&self) {
         self.freed.store(true, Relaxed);
         self.tensor.get().map(Tensor::free);
+        self.member().map(Member::free);
     }
 
     /// The offset of the cell at these indices, or of one of its components.
@@ -151,8 +185,16 @@ impl Storage {
     #[inline]
     pub fn read(&self, py: Python, at: i64, shape: Shape) -> PyResult<Mat> {
         session::settle(py)?;
-        let (tensor, placement) = (self.tensor(py)?, self.placement()?);
-        Mat::build(shape, |position| Ok(tensor.get(at + placement.component_offset(position)).map_err(raise)?.into()))
+        let placement = self.placement()?;
+        Mat::build(shape, |position| Ok(self.get(py, at + placement.component_offset(position))?.into()))
+    }
+
+    #[inline]
+    pub fn get(&self, py: Python, at: i64) -> PyResult<Const> {
+        match self.member() {
+            Some(member) => member.access(py, self, at, None),
+            None => self.tensor(py)?.get(at).map_err(raise),
+        }
     }
 
     /// Writes a cell's component.
@@ -160,7 +202,10 @@ impl Storage {
     pub fn write(&self, py: Python, at: i64, position: usize, value: crate::math::Num) -> PyResult<()> {
         let at = at + self.placement()?.component_offset(position);
         gradient::before_write(py, self, Some(at))?;
-        self.tensor(py)?.set(at, value.to_const(self.ty)).map_err(raise)
+        match self.member() {
+            Some(member) => member.access(py, self, at, Some(value.to_const(self.ty))).map(drop),
+            None => self.tensor(py)?.set(at, value.to_const(self.ty)).map_err(raise),
+        }
     }
 }
 

@@ -129,13 +129,15 @@ pub enum Cause {
     /// The driver ended a loop whose condition still held.
     LoopCutShort,
     Interrupted,
+    /// A sparse field has no room. The value, if there is one, is the most that its list holds.
+    Capacity,
 }
 
 impl Cause {
     /// Every cause, in the order of the discriminants.
-    pub const ALL: [Cause; 7] = {
+    pub const ALL: [Cause; 8] = {
         use Cause::*;
-        [Bounds, DivisionByZero, NegativeExponent, Assertion, Recursion, LoopCutShort, Interrupted]
+        [Bounds, DivisionByZero, NegativeExponent, Assertion, Recursion, LoopCutShort, Interrupted, Capacity]
     };
 }
 
@@ -187,8 +189,8 @@ pub enum Tail {
     Overlap,
 }
 
-/// How the threads of a GPU work together. No access moves across one of these. A kernel may hold
-/// `Fence` and `Group`, and only the GPU lowering makes the others.
+/// How the threads of a GPU work together. No access moves across one of these. A kernel may hold `Fence`, `Group`
+/// and, on a CPU too, `CompareExchange`. Only the GPU lowering makes the others.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum ThreadOp {
     /// Waits for every thread of the group. It stands at the top level of the body.

@@ -50,6 +50,9 @@ fn demote_exclusive(b: &mut Builder, parallel: &mut Parallel) -> Vec<ArrayId> {
     let mut exclusive: Vec<ArrayId> = writes.iter().map(|place| place.array).collect();
     exclusive.sort();
     exclusive.dedup();
+    // A compare-exchange must stay one, on the memory itself.
+    let exchanged = places(&parallel.body, |op| matches!(op, Op::Thread(_)));
+    exclusive.retain(|&array| exchanged.iter().all(|place| place.array != array));
     exclusive.retain(|&array| variation.keeps_apart(b, &overlapping(b, &writes, array)));
     parallel.body = rewrite_block(b, std::mem::take(&mut parallel.body), &mut |b, inst| {
         inst.op.array().filter(|array| exclusive.contains(array)).and_then(|_| demote(b, inst))

@@ -11,7 +11,7 @@ use crate::usage::{Definitions, use_counts};
 pub fn as_parallel(b: &mut Builder, l: &Loop, options: &Options) -> Option<Parallel> {
     let range = l.range.filter(|_| b.as_int(l.body.yields[0]) == Some(1))?;
     let is_ordered = |op: &Op| {
-        matches!(op, Op::Print(_) | Op::Call(..) | Op::Parallel(_) | Op::Atomic(..))
+        matches!(op, Op::Print(_) | Op::Call(..) | Op::Parallel(_) | Op::Atomic(..) | Op::Thread(_))
             || op.array().is_some_and(|array| b.is_local(array))
     };
     if l.body.any(is_ordered) {

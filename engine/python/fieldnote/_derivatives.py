@@ -74,6 +74,9 @@ def place(leaf: Any, kind: str) -> None:
     derivative = getattr(leaf, kind)
     if derivative is None or derivative._is_placed:
         return
+    if leaf._activity is not None:
+        leaf.parent().place(derivative, offset=leaf._offset)
+        return
     _snode.attach(derivative, leaf.shape, leaf._offset, leaf._order)
     if leaf._snode is not None:
         derivative._snode = _snode.SNode(leaf._snode._parent)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from . import _core, _derivatives, _snode
+from . import _core, _derivatives, _snode, types
 from ._core import MatrixType
 from ._snode import SNode
 from .exceptions import TaichiCompilationError, TaichiRuntimeError, TaichiSyntaxError
@@ -35,6 +35,8 @@ class _Array(_core.FieldBase):
     grad: Any = None
     dual: Any = None
     _cell: int | None = None
+    # The engine's tree that holds a sparse or quantised field.
+    _tree: Any = None
 
     @property
     def _element(self) -> Any:
@@ -53,7 +55,7 @@ class _Array(_core.FieldBase):
         import numpy as np
 
         array = np.empty(self.shape + self.element_shape, self.dtype.numpy_name)
-        _core.download(self, array)
+        self._download(array)
         if len(self.element_shape) == 2 and self.element_shape[1] == 1 and not keep_dims and isinstance(self, Field):
             array = array[..., 0]
         return array if dtype is None else array.astype(getattr(dtype, "numpy_name", dtype), copy=False)
@@ -65,7 +67,16 @@ class _Array(_core.FieldBase):
         array = readable(arr)
         if self.element_shape[1:] == (1,) and array.shape == self.shape + self.element_shape[:1]:
             array = array[..., None]
+        self._upload(array)
+
+    def _download(self, array: Any) -> None:
+        _core.download(self, array)
+
+    def _upload(self, array: Any) -> None:
         _core.upload(self, array)
+
+    def _copy(self, target: Any, source: Any) -> None:
+        _core.copy(target, source)
 
     def to_torch(self, device: Any = None, keep_dims: bool = False) -> Any:
         """A copy as a PyTorch tensor. `torch.from_dlpack(field)` gives a view instead."""
@@ -84,7 +95,7 @@ class _Array(_core.FieldBase):
         if isinstance(other, _Component):
             self.from_numpy(other.to_numpy())
         elif not _derivatives.copy_if_recording(self, other):
-            _core.copy(self, other)
+            (other if other._tree else self)._copy(self, other)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         import numpy as np
@@ -146,6 +157,10 @@ class Field(_Array):
     reference. See `ti.field`."""
 
     _snode: SNode | None = None
+    # The hidden fields of a sparse node, and the type of each component of a quantised field.
+    _activity: Any = None
+    _lengths: Any = None
+    _quantised: Any = None
     grad = _derivatives.Derivative()
     dual = _derivatives.Derivative()
 
@@ -159,6 +174,10 @@ class Field(_Array):
     def parent(self, n: int = 1) -> SNode | None:
         """The node `n` levels above this field."""
         return self.snode.parent(n)
+
+    @property
+    def _least(self) -> tuple[int, ...]:
+        return tuple(self._offset)
 
     def _leaves(self) -> Iterator[Field]:
         """The fields that have memory of their own."""
@@ -191,6 +210,10 @@ class MatrixField(Field, _Matrices):
 class _Component(ScalarField):
     _whole: MatrixField
     _index: tuple[Any, ...]
+
+    @property
+    def _activity(self) -> Any:  # type: ignore[override]
+        return self._whole._activity
 
     def to_numpy(self, dtype: Any = None, keep_dims: bool = False) -> Any:
         return self._whole.to_numpy(dtype, keep_dims=True)[self._index].copy()
@@ -323,6 +346,10 @@ def _restore_ndarray(element: Any, shape: Any, values: Any) -> Any:
     return made
 
 
+def _is_quantised(dtype: Any) -> bool:
+    return isinstance(dtype, list | tuple) or type(dtype).__name__ == "QuantType"
+
+
 def _axis_order(order: str, count: int) -> list[int]:
     axes = [ord(letter) - ord("i") for letter in order]
     if len(axes) != count:
@@ -349,6 +376,8 @@ def field(
     `shape=()` holds one element, `x[None]`. Without a shape, place the field in a tree before it is used. `offset` is
     the least index, and `order="ji"` makes `i` the axis that is fastest in memory.
     """
+    if _is_quantised(dtype):
+        return types.quant.field(dtype, (), shape, name=name, offset=offset)
     made = _unplaced(dtype, name)
     kinds = ["grad"] * bool(needs_grad) + ["dual"] * bool(needs_dual)
     if kinds:
@@ -387,12 +416,14 @@ def ndarray(dtype: Any, shape: int | Sequence[int], needs_grad: bool = False, ne
 
 def _matrix_field(n: int, m: int, dtype: Any, *args: Any, ndim: int = 2, **options: Any) -> Any:
     """A field of `n` x `m` matrices. The other arguments are those of `ti.field`."""
+    if _is_quantised(dtype):
+        return types.quant.field(dtype, (n, m)[:ndim], *args, **options)
     return field(MatrixType(dtype, (n, m)[:ndim]), *args, **options)
 
 
 def _vector_field(n: int, dtype: Any, *args: Any, **options: Any) -> Any:
     """A field of vectors with `n` components. The other arguments are those of `ti.field`."""
-    return field(MatrixType(dtype, (n,)), *args, **options)
+    return _matrix_field(n, 1, dtype, *args, ndim=1, **options)
 
 
 def _struct_field(members: dict[str, Any], methods: dict[str, Any] | None = None, *args: Any, **options: Any) -> Any:

@@ -7,8 +7,6 @@ from .exceptions import UnsupportedError
 _FEATURES = {
     "ahead-of-time compilation": "aot",
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
-    "sparse fields": "activate deactivate deactivate_all_snodes is_active append length sparse",
-    "quantised types": "BitpackedFields types.quant",
 }
 
 

@@ -76,6 +76,9 @@ pub trait Memory: Send + Sync {
 
     fn read(&self, offset: u64, into: &mut [u8]) -> Result<()>;
     fn write(&self, offset: u64, from: &[u8]) -> Result<()>;
+
+    /// Says that all from this offset on is zeros, whose pages the system may have back.
+    fn discard_from(&self, _offset: u64) {}
 }
 
 /// The arguments of one task's launch.

@@ -105,6 +105,19 @@ impl Executable {
         self.prints || !self.results.is_empty()
     }
 
+    /// As [`launch`](Self::launch), on whole allocations that were made for the layouts that the program states.
+    pub fn launch_on<'a>(
+        &self,
+        session: &Session,
+        memories: impl Iterator<Item = &'a Arc<Allocation>>,
+        params: &[u64],
+        reports: &mut Reports,
+    ) -> Result<SmallVec<[Const; 4]>> {
+        let addresses: SmallVec<[u64; 16]> = memories.map(|memory| memory.address()).collect();
+        // SAFETY: the borrows keep the memory alive, and separate allocations never overlap.
+        unsafe { self.launch(session, &addresses, params, reports) }
+    }
+
     /// Runs the kernel and returns what its body yields, which means nothing if `reports` then holds a fault. A GPU
     /// only queues a kernel that neither returns nor prints, and reports its fault at the next [`Session::sync`].
     ///

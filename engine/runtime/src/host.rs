@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fieldnote_ir::PADDING;
-use memmap2::{Advice, MmapMut, MmapRaw};
+use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
 use crate::{Memory, Result};
 
@@ -25,9 +25,15 @@ pub fn memory_bytes() -> u64 {
         .fold(physical, u64::min)
 }
 
+/// Equal offsets in a page would make the same cell of every field compete for one cache set.
+fn stagger() -> usize {
+    static MADE: AtomicUsize = AtomicUsize::new(0);
+    MADE.fetch_add(1, Relaxed) * 17 % 64 * CACHE_LINE + PADDING
+}
+
 enum Backing {
     Heap(Layout),
-    Mapped { _pages: MmapRaw },
+    Mapped { pages: MmapRaw },
 }
 
 /// Zeroed bytes that start on a cache line, with padding around them.
@@ -51,9 +57,7 @@ impl HostMemory {
             let start = unsafe { NonNull::new(std::alloc::alloc_zeroed(layout))?.add(PADDING) };
             return Some(HostMemory { start, bytes, backing: Backing::Heap(layout) });
         }
-        // Equal offsets in a page would make the same cell of every field compete for one cache set.
-        static MADE: AtomicUsize = AtomicUsize::new(0);
-        let stagger = MADE.fetch_add(1, Relaxed) * 17 % 64 * CACHE_LINE + PADDING;
+        let stagger = stagger();
         // A huge page saves hundreds of page faults. One that would be mostly empty is not worth its memory.
         let huge_bytes = (bytes + stagger + HUGE_PAGE / 2) / HUGE_PAGE * HUGE_PAGE;
         let alignment = if huge_bytes > 0 { HUGE_PAGE } else { CACHE_LINE };
@@ -61,7 +65,22 @@ impl HostMemory {
         let skipped = pages.as_ptr().align_offset(alignment);
         pages.advise_range(Advice::HugePage, skipped, huge_bytes).ok();
         let start = NonNull::new(pages.as_mut_ptr().wrapping_add(skipped + stagger))?;
-        Some(HostMemory { start, bytes, backing: Backing::Mapped { _pages: pages } })
+        Some(HostMemory { start, bytes, backing: Backing::Mapped { pages } })
+    }
+
+    /// Address space, which takes memory only where it is written.
+    pub fn reserve(bytes: u64) -> Option<HostMemory> {
+        let bytes = usize::try_from(bytes).ok()?;
+        if bytes < MAPPED {
+            return HostMemory::new(bytes as u64);
+        }
+        let pages =
+            MmapRaw::from(MmapOptions::new().len(bytes + HUGE_PAGE + PADDING).no_reserve_swap().map_anon().ok()?);
+        let skipped = pages.as_ptr().align_offset(HUGE_PAGE);
+        // Small pages come first, so that a buffer that is hardly used takes hardly anything.
+        pages.advise_range(Advice::HugePage, skipped + HUGE_PAGE.min(bytes), bytes.saturating_sub(HUGE_PAGE)).ok();
+        let start = NonNull::new(pages.as_mut_ptr().wrapping_add(stagger()))?;
+        Some(HostMemory { start, bytes, backing: Backing::Mapped { pages } })
     }
 
     /// As [`crate::Device::allocate`].
@@ -103,6 +122,13 @@ impl Memory for HostMemory {
         // SAFETY: `at` checked the range.
         unsafe { std::ptr::copy(from.as_ptr(), self.at(offset, from.len()), from.len()) };
         Ok(())
+    }
+
+    fn discard_from(&self, offset: u64) {
+        let Backing::Mapped { pages } = &self.backing else { return };
+        let first = (self.at(offset, 0).addr().next_multiple_of(HUGE_PAGE) - pages.as_ptr().addr()).min(pages.len());
+        // SAFETY: no reference points into the pages, and they read as the zeros that they held.
+        unsafe { pages.unchecked_advise_range(UncheckedAdvice::DontNeed, first, pages.len() - first) }.ok();
     }
 }
 

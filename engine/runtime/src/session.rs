@@ -51,6 +51,11 @@ impl Session {
         &self.options
     }
 
+    /// Does some work while no launch runs, or gives `None` if one is running now.
+    pub fn between_launches<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        self.turn.try_lock().map(|_turn| work())
+    }
+
     /// Waits for all launches, and adds what they reported.
     pub fn sync(&self, reports: &mut Reports) -> Result<()> {
         self.device.sync(reports)

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use fieldnote_ir::Const;
 use parking_lot::RwLock;
 
+use crate::host::HostMemory;
 use crate::{Arch, Error, Layout, Memory, Result, Session};
 
 /// The bytes allocated on each back end. Memory outlives the session that made it, so the count does too.
@@ -26,6 +27,18 @@ impl Allocation {
 
     pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    /// Copies the first bytes of memory that may be on another device.
+    pub fn copy_from(&self, source: &Allocation, bytes: u64) -> Result<()> {
+        const STEP: u64 = 16 << 20;
+        let mut buffer = vec![0; bytes.min(STEP) as usize];
+        for offset in (0..bytes).step_by(STEP as usize) {
+            let part = &mut buffer[..(bytes - offset).min(STEP) as usize];
+            source.read(offset, part)?;
+            self.write(offset, part)?;
+        }
+        Ok(())
     }
 }
 
@@ -59,6 +72,15 @@ impl Session {
         Ok(Arc::new(Allocation { memory, arch: info.arch, bytes: wanted as u64 }))
     }
 
+    /// Address space for a device that is the host. It has no pages yet, and counts as no bytes.
+    pub fn reserve(&self, bytes: u64) -> Result<Arc<Allocation>> {
+        let info = self.device().info();
+        let (used, limit) = (USED[info.arch as usize].load(Relaxed), info.memory_bytes);
+        let refusal = || Error::OutOfMemory { device: info.arch.name().into(), wanted: bytes.into(), used, limit };
+        let memory = Box::new(HostMemory::reserve(bytes).ok_or_else(refusal)?);
+        Ok(Arc::new(Allocation { memory, arch: info.arch, bytes: 0 }))
+    }
+
     /// A tensor of zeros. The layout has no negative stride.
     pub fn tensor(&self, layout: Layout) -> Result<Tensor> {
         let bytes = (layout.span().end as u128).max(layout.count().saturating_mul(layout.ty.bytes() as u128));
@@ -67,16 +89,10 @@ impl Session {
 
     /// Moves a tensor to this session's device, unless it is there already or was freed.
     pub fn adopt(&self, tensor: &Tensor) -> Result<()> {
-        const STEP: u64 = 16 << 20;
         let mut slot = tensor.memory.write();
         let Some(old) = slot.as_ref().filter(|old| old.arch != self.device().info().arch) else { return Ok(()) };
         let new = self.allocate(old.bytes.into())?;
-        let mut buffer = vec![0; old.bytes.min(STEP) as usize];
-        for offset in (0..old.bytes).step_by(STEP as usize) {
-            let part = &mut buffer[..(old.bytes - offset).min(STEP) as usize];
-            old.read(offset, part)?;
-            new.write(offset, part)?;
-        }
+        new.copy_from(old, old.bytes)?;
         *slot = Some(new);
         Ok(())
     }

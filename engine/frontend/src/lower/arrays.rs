@@ -50,7 +50,12 @@ impl<'py> Lowerer<'_, 'py> {
         let placement = storage.placement()?;
         let known = self.reader.storages.iter().position(|known| Arc::ptr_eq(known, storage));
         let binding = known.unwrap_or(self.fields.len());
-        let expect = Expect::Field { placement: placement.clone(), component: *component, binding };
+        let expect = Expect::Field {
+            placement: placement.clone(),
+            component: *component,
+            binding,
+            revision: storage.revision(),
+        };
         let register = self.reader.push(read, expect, field);
         if known.is_none() {
             self.reader.storages.push(storage.clone());

@@ -181,7 +181,7 @@ impl<'py> Lowerer<'_, 'py> {
         match (base, base.staged(), base.shape()) {
             (_, Some(Staged::Array(array)), _) => {
                 let key = self.concrete(key)?;
-                self.element(array, &key)
+                self.list(base, array, &key)?.map_or_else(|| self.element(array, &key), Ok)
             }
             (_, _, Some(shape)) if shape != Shape::Scalar => {
                 let (key, mut indices) = (self.concrete(key)?, SmallVec::new());

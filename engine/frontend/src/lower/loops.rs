@@ -1,6 +1,6 @@
 //! Loops: parallel, serial and unrolled.
 
-use fieldnote_ir::{Block, Cause, Range, Ty};
+use fieldnote_ir::{ArrayId, Block, Cause, Range, Ty};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyRange;
@@ -31,11 +31,13 @@ pub struct Space {
     pub order: Vec<usize>,
     /// Whether the indices come as one vector.
     pub grouped: bool,
+    /// In a sparse grid, the array that says which cells are visited.
+    pub activity: Option<ArrayId>,
 }
 
 impl Space {
     fn new(kind: Kind, axes: Vec<[Num; 3]>) -> Space {
-        Space { kind, order: (0..axes.len()).collect(), axes, grouped: false }
+        Space { kind, order: (0..axes.len()).collect(), axes, grouped: false, activity: None }
     }
 
     pub fn is_static(&self) -> bool {
@@ -128,6 +130,7 @@ impl<'py> Lowerer<'_, 'py> {
             axes: axes.collect::<PyResult<_>>()?,
             order: array.order.clone(),
             grouped: false,
+            activity: self.activity_of_field(array)?,
         })
     }
 
@@ -146,7 +149,8 @@ impl<'py> Lowerer<'_, 'py> {
                     .map(|&bound| self.math.settle(bound).with_origin(Origin::Literal))
                     .collect::<Vec<_>>();
                 let space = Space::new(kind, bounds.as_chunks().0.to_vec());
-                Some(Space { grouped: numbers[1].truth() == Some(true), ..space })
+                let activity = if kind == Kind::Cells { self.activity(object)? } else { None };
+                Some(Space { grouped: numbers[1].truth() == Some(true), activity, ..space })
             }
             _ => None,
         })
@@ -313,6 +317,7 @@ impl<'py> Lowerer<'_, 'py> {
                 body(this, indices)
             },
             |builder, block| {
+                let block = super::sparse::where_active(builder, space.activity, &ranges, block);
                 let mut ordered: Vec<Range> = space.order.iter().map(|&axis| ranges[axis]).collect();
                 if ordered.is_empty() {
                     let (zero, one) = (builder.int(Ty::I32, 0), builder.int(Ty::I32, 1));

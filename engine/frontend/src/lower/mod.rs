@@ -15,6 +15,7 @@ mod loops;
 mod observe;
 mod place;
 mod protocols;
+mod sparse;
 mod stmt;
 
 use std::sync::Arc;

@@ -192,7 +192,7 @@ impl FieldBase {
         } else {
             Layout::field(storage.ty, &shape, &dims, Some(&order))
         };
-        storage.place(Placement { layout, element: storage.element, offset, order })
+        storage.place(Placement { layout, element: storage.element, offset, order, identity: 0 })
     }
 
     fn _allocate(&self, py: Python) -> PyResult<()> {
@@ -256,7 +256,7 @@ impl FieldBase {
         if let (Contents::Numeric { storage, component }, Shape::Scalar) = (&self.contents, self.element()) {
             let at = storage.locate(&indices, *component)?;
             session::settle(py)?;
-            return Num::from(storage.tensor(py)?.get(at).map_err(session::raise)?).to_python(py);
+            return Num::from(storage.get(py, at)?).to_python(py);
         }
         match self.view(py, &indices)? {
             Member::Compound(object) => Ok(object.into_bound(py)),

@@ -40,6 +40,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Matrix>()?;
     module.add_class::<Vector>()?;
     module.add_class::<Struct>()?;
+    module.add_class::<crate::sparse::SparseTree>()?;
     module.add_class::<ArrayType>()?;
     module.add_class::<DataType>()?;
     module.add_class::<MatrixType>()?;

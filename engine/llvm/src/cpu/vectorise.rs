@@ -211,6 +211,6 @@ fn is_repeatable(program: &Program, body: &Block) -> bool {
         written_in(program, body).into_iter().filter(|&array| !program.is_local(array)).collect();
     !body.any(|op| match op {
         Op::Load(place) => written.iter().any(|&array| program.may_overlap(array, place.array)),
-        _ => matches!(op, Op::Atomic(..)),
+        _ => matches!(op, Op::Atomic(..) | Op::Thread(_)),
     })
 }

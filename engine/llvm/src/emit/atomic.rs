@@ -44,6 +44,23 @@ impl<'ctx> Emitter<'_, 'ctx> {
         None
     }
 
+    /// Runs lane by lane, and returns what the elements held.
+    pub(super) fn compare_exchange(&mut self, place: &Place, expected: Value, new: Value) -> Val<'ctx> {
+        let (address, expected, new) = (self.address(place), self.spread(expected), self.spread(new));
+        let exchange = |this: &Self, pointer: Val<'ctx>, expected, new| {
+            let (builder, order) = (&this.code.builder, AtomicOrdering::Monotonic);
+            let outcome = builder.build_cmpxchg(pointer.into_pointer_value(), expected, new, order, order);
+            builder.build_extract_value(outcome.unwrap(), 0, "").unwrap()
+        };
+        if self.width == 1 {
+            return exchange(self, self.pointer(&address, 0), expected, new);
+        }
+        self.each_lane(&[expected], |this, lane, olds| {
+            let [expected, new] = [expected, new].map(|lanes| this.code.extract(lanes, lane));
+            vec![this.code.insert(olds[0], exchange(this, this.lane_pointer(&address, lane), expected, new), lane)]
+        })[0]
+    }
+
     /// Adds all lanes to a counter at once, and gives each the sum of those before it.
     fn take_tickets(&mut self, update: &Update<'ctx>, pointer: Val<'ctx>, parts: Val<'ctx>) -> Val<'ctx> {
         let (width, zeros) = (i64::from(self.width), parts.get_type().const_zero());

@@ -164,6 +164,9 @@ impl<'a, 'ctx> Emitter<'a, 'ctx> {
                 Op::Atomic(op, place, value) => {
                     self.atomic(*op, place, *value, self.use_counts[inst.results[0]] > 0).into_iter().collect()
                 }
+                Op::Thread(ThreadOp::CompareExchange(place, expected, new)) => {
+                    vec![self.compare_exchange(place, *expected, *new)]
+                }
                 Op::If { cond, arms } => self.branch(*cond, arms, &inst.results),
                 Op::Loop(l) => self.serial(l, inst),
                 Op::Parallel(parallel) => self.parallel(parallel, inst.site),

@@ -98,7 +98,9 @@ impl Analysis<'_> {
                 Op::Load(place) if !is_uniform || self.program.is_local(place.array) => {
                     self.shapes[inst.results[0]] = Shape::Varying
                 }
-                Op::Atomic(..) => self.shapes[inst.results[0]] = Shape::Varying,
+                Op::Atomic(..) | Op::Thread(ThreadOp::CompareExchange(..)) => {
+                    self.shapes[inst.results[0]] = Shape::Varying
+                }
                 Op::Pure(_) | Op::Load(_) => self.shapes[inst.results[0]] = Shape::Uniform,
                 Op::If { arms, .. } => {
                     arms.iter().for_each(|arm| self.block(arm));

@@ -154,6 +154,10 @@ def is_tensor(dtype: Any) -> bool:
 
 
 def __getattr__(name: str) -> Any:
+    from importlib import import_module
+
     from .._unsupported import lookup
 
+    if name == "quant":
+        return import_module(".quant", __name__)
     return lookup(__name__, f"types.{name}")

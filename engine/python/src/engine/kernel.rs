@@ -266,12 +266,13 @@ fn specialise(engine: &Engine, roots: &Roots, call: &mut Call, changing: &[Strin
     }
     let (origin, derivable) = (Arc::new(Origin { sites, names }), Derivable::new(program.clone()));
     call.storages = storages;
+    let (program, parts) = call.memories.expand(program, engine)?;
     let executable = py.detach(|| engine.session.compile(program, origin.clone())).map_err(|error| match error {
         Error::Refused(refusal) => lower::locate(py, raise(error), &origin.sites, refusal.site()),
         _ => raise(error),
     })?;
     let (signatures, (used, successor)) = (call.arguments.signatures.to_vec(), Default::default());
-    Ok(Specialisation { guards, signatures, bindings, groups, executable, origin, derivable, used, successor })
+    Ok(Specialisation { guards, signatures, bindings, groups, executable, parts, origin, derivable, used, successor })
 }
 
 /// The Python value of what a kernel yielded.

@@ -8,7 +8,10 @@ use fieldnote_frontend::fail;
 use fieldnote_frontend::guards::{Guards, Storages};
 use fieldnote_frontend::lower::{ArraySignature, Binding};
 use fieldnote_frontend::session::{Engine, raise};
-use fieldnote_ir::Const;
+use fieldnote_frontend::sparse::{self, PartId, Parts};
+use fieldnote_frontend::storage::Storage;
+use fieldnote_ir::{Const, Program};
+use fieldnote_passes::with_deep_stack;
 use fieldnote_runtime::{Allocation, Executable, Reports};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
@@ -23,6 +26,8 @@ pub struct Specialisation {
     /// Which bindings overlapped when this was lowered. See [`Memories::groups`].
     pub groups: Groups,
     pub executable: Executable,
+    /// The executable's arrays that follow the bindings.
+    pub parts: Vec<PartId>,
     pub origin: Arc<Origin>,
     pub derivable: super::gradient::Derivable,
     /// The kernel's count of launches when this was last used.
@@ -39,6 +44,8 @@ pub struct Memories {
     held: SmallVec<[Arc<Allocation>; 8]>,
     addresses: SmallVec<[u64; 16]>,
     ranges: SmallVec<[Range<u64>; 16]>,
+    /// The bindings that are fields in trees, by position.
+    members: Vec<(usize, Arc<Storage>)>,
 }
 
 impl Memories {
@@ -53,9 +60,14 @@ impl Memories {
         self.held.clear();
         self.addresses.clear();
         self.ranges.clear();
+        self.members.clear();
         for binding in bindings {
             let memory = match *binding {
-                Binding::Field(position) => storages[position].memory(py)?,
+                Binding::Field(position) => {
+                    let storage = &storages[position];
+                    self.members.extend(storage.member().map(|_| (self.addresses.len(), storage.clone())));
+                    storage.memory(py)?
+                }
                 Binding::Argument(number) => match &arguments.arrays[number] {
                     ArrayArgument::Device(memory, _) => memory.clone(),
                     ArrayArgument::Host(array) => {
@@ -72,6 +84,16 @@ impl Memories {
             self.held.push(memory);
         }
         Ok(())
+    }
+
+    fn member(&self, binding: usize) -> Option<&Storage> {
+        self.members.iter().find(|(position, _)| *position == binding).map(|(_, storage)| &**storage)
+    }
+
+    /// Rewrites a program whose global arrays are these bindings, if some of them are fields in trees.
+    pub fn expand(&self, program: Program, engine: &Engine) -> PyResult<(Program, Vec<PartId>)> {
+        let fields: Vec<_> = (0..self.addresses.len()).map(|binding| self.member(binding)).collect();
+        with_deep_stack(|| sparse::expand(program, &fields, &engine.session))
     }
 
     /// For each binding, the first of those whose memory overlaps its own, directly or through others.
@@ -141,6 +163,9 @@ impl Specialisation {
                 copies.push((shared, group.iter().any(|(position, _)| executable.writes[*position])));
             }
         }
+        let member = |binding| memories.member(binding).expect("a part belongs to a field in a tree");
+        let parts = Parts::gather(&self.parts, member, &executable.writes[self.bindings.len()..], session)?;
+        memories.addresses.extend(parts.memories.iter().map(|memory| memory.address()));
         let (addresses, mut reports) = (&memories.addresses[..], Reports::default());
         // With `debug`, a GPU's fault is raised by the call that caused it.
         let waits = !session.device().info().is_host && (!copies.is_empty() || engine.profile || engine.debug);
@@ -156,6 +181,7 @@ impl Specialisation {
             Ok(results)
         };
         let results = if !waits && executable.is_quick(session, params) { run() } else { py.detach(run) };
+        parts.settle(session)?;
         if !reports.is_empty() {
             reports::deliver(py, reports)?;
         }

@@ -72,6 +72,10 @@ fn fault(py: Python, cause: Cause, event: &Event) -> PyResult<PyErr> {
             TaichiRuntimeError::new_err(format!("an integer was raised to a negative power{place}"))
         }
         Cause::Assertion => TaichiAssertionError::new_err(sites.message(py, event.site, &event.values)?),
+        Cause::Capacity => TaichiRuntimeError::new_err(match event.values.first() {
+            Some(most) => format!("cannot append to a full list, which holds {} items at most{place}", most.as_int()),
+            None => format!("{}{place}", fieldnote_frontend::sparse::POOL_FULL),
+        }),
         Cause::Recursion => {
             PyRecursionError::new_err(format!("calls are nested more than {MAX_CALL_DEPTH} deep{place}"))
         }

@@ -67,6 +67,8 @@ impl Analysis {
 pub struct Variant {
     mode: Mode,
     derivatives: Vec<Option<Derivative>>,
+    /// For each derivative that is in a tree, its identity and revision.
+    members: Vec<(u64, usize)>,
     derived: Derived,
     pub footprint: Footprint,
     compiled: OnceLock<Specialisation>,
@@ -157,9 +159,13 @@ impl Operands {
 
     /// The kernel for these derivatives, which is not compiled until it runs.
     pub fn variant(&self, py: Python, engine: &Engine, mode: Mode, derivatives: &Slots) -> PyResult<Arc<Variant>> {
+        let version = |storage: &Arc<Storage>| Some((storage.placed()?.identity, storage.member()?.revision()));
+        let members: Vec<_> = derivatives.iter().flatten().filter_map(version).collect();
         let described = (0..derivatives.len()).map(|position| self.describe(position, derivatives));
         let (derivatives, analysis) = (described.collect::<PyResult<Vec<_>>>()?, self.analysis());
-        let fits = |variant: &&Arc<Variant>| variant.mode == mode && variant.derivatives == derivatives;
+        let fits = |variant: &&Arc<Variant>| {
+            variant.mode == mode && variant.derivatives == derivatives && variant.members == members
+        };
         if let Some(known) = analysis.variants.lock().iter().find(fits) {
             return Ok(known.clone());
         }
@@ -171,7 +177,7 @@ impl Operands {
             Ok(found) => found,
             Err((obstacle, site)) => fail!(GradientError, "\n{}{obstacle}", self.quote(py, site)),
         };
-        let variant = Arc::new(Variant { mode, derivatives, derived, footprint, compiled: OnceLock::new() });
+        let variant = Arc::new(Variant { mode, derivatives, members, derived, footprint, compiled: OnceLock::new() });
         analysis.variants.lock().push(variant.clone());
         Ok(variant)
     }
@@ -187,11 +193,12 @@ impl Operands {
         variant: &Variant,
         derivatives: &Slots,
     ) -> PyResult<Results> {
+        let storages = self.storages.iter().chain(derivatives.iter().flatten()).cloned().collect();
         let compiled = match variant.compiled.get() {
             Some(compiled) => compiled,
-            None => self.compile(py, engine, variant).map(|built| variant.compiled.get_or_init(|| built))?,
+            None => self.compile(py, engine, variant, &storages).map(|built| variant.compiled.get_or_init(|| built))?,
         };
-        self.run(py, engine, compiled, &self.storages.iter().chain(derivatives.iter().flatten()).cloned().collect())
+        self.run(py, engine, compiled, &storages)
     }
 
     fn run(&self, py: Python, engine: &Engine, kernel: &Specialisation, storages: &Storages) -> PyResult<Results> {
@@ -200,13 +207,11 @@ impl Operands {
         kernel.launch(py, engine, &self.arguments, &mut memories)
     }
 
-    fn compile(&self, py: Python, engine: &Engine, variant: &Variant) -> PyResult<Specialisation> {
+    fn compile(&self, py: Python, engine: &Engine, variant: &Variant, storages: &Storages) -> PyResult<Specialisation> {
         let (original, Derived { program, arrays }) = (&self.original, &variant.derived);
         if engine.print_ir {
             py.import("builtins")?.call_method1("print", (program.to_string(),))?;
         }
-        let executable =
-            py.detach(|| engine.session.compile(program.clone(), original.origin.clone())).map_err(raise)?;
         let mut next = self.storages.len()..;
         let binding = |source: &Source| match *source {
             Source::Primal(position) => (original.bindings[position], original.groups[position]),
@@ -216,13 +221,28 @@ impl Operands {
             ),
         };
         let (bindings, mut groups): (Vec<_>, Groups) = arrays.iter().map(binding).unzip();
+        let mut memories = Memories::default();
+        memories.gather(py, &bindings, storages, &self.arguments)?;
+        let (program, parts) = memories.expand(program.clone(), engine)?;
+        let executable = py.detach(|| engine.session.compile(program, original.origin.clone())).map_err(raise)?;
         if variant.mode == Mode::Reverse {
             // A gradient writes to no other library's array, and may get a separate copy of each.
             groups = (0..groups.len() as u32).collect();
         }
         let (guards, signatures, derivable, used, successor) = Default::default();
         let origin = original.origin.clone();
-        Ok(Specialisation { guards, signatures, bindings, groups, executable, origin, derivable, used, successor })
+        Ok(Specialisation {
+            guards,
+            signatures,
+            bindings,
+            groups,
+            executable,
+            parts,
+            origin,
+            derivable,
+            used,
+            successor,
+        })
     }
 }
 

@@ -1,0 +1,85 @@
+//! Python's access to one element, which is a small kernel, so that it does just what a kernel would.
+
+use std::sync::Arc;
+
+use fieldnote_ir::{Builder, Const, Place, Ty};
+use fieldnote_runtime::{Executable, Reports};
+use pyo3::prelude::*;
+use smallvec::SmallVec;
+
+use super::{Member, POOL_FULL, PartId, Parts, Role, expand};
+use crate::session::{self, Engine, raise};
+use crate::storage::Storage;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    Read,
+    Write,
+    /// Writes the constant 0 to a node's hidden field.
+    Deactivate,
+}
+
+pub struct Accessor {
+    /// The engine's generation and the field's revision.
+    version: (u64, usize),
+    executable: Executable,
+    parts: Vec<PartId>,
+}
+
+impl Accessor {
+    /// The kernel takes an index for each axis, then the value if it writes.
+    fn new(storage: &Storage, engine: &Engine, action: Action) -> PyResult<Accessor> {
+        let (layout, mut b) = (&storage.placement()?.layout, Builder::default());
+        let array = layout.declare(&mut b, 0);
+        let place = Place::new(array, Vec::from_iter(layout.shape.iter().map(|_| b.param(Ty::I32))));
+        let results = if action != Action::Read {
+            let given = b.param(storage.ty);
+            let value = if action == Action::Write { given } else { b.int(storage.ty, 0) };
+            b.store(place, value);
+            Vec::new()
+        } else {
+            vec![b.load(place)]
+        };
+        let (program, parts) = expand(b.finish(results), &[Some(storage)], &engine.session)?;
+        let executable = engine.session.compile(program, Arc::new(())).map_err(raise)?;
+        Ok(Accessor { version: (engine.generation, storage.revision()), executable, parts })
+    }
+}
+
+impl Member {
+    /// Writes the scalar at an offset in the field's nominal layout or, given no value, reads it.
+    pub fn access(&self, py: Python, storage: &Storage, at: i64, value: Option<Const>) -> PyResult<Const> {
+        let is_hidden = || matches!(self.homes.read()[0].role, Role::Activity | Role::Length);
+        let action = match value {
+            Some(value) if !value.is_true() && is_hidden() => Action::Deactivate,
+            Some(_) => Action::Write,
+            None => Action::Read,
+        };
+        let (engine, kind) = (session::current(py)?, action as usize);
+        let session = &engine.session;
+        // What earlier kernels have to report must not come out here.
+        session::settle(py)?;
+        let known =
+            self.accessors.lock()[kind].clone().filter(|known| known.version == (engine.generation, self.revision()));
+        let accessor = match known {
+            Some(known) => known,
+            None => {
+                let built = Arc::new(Accessor::new(storage, &engine, action)?);
+                self.accessors.lock()[kind].insert(built).clone()
+            }
+        };
+        let layout = &storage.placement()?.layout;
+        let indices = layout.shape.iter().zip(&layout.strides).map(|(&extent, &stride)| (at / stride) as u64 % extent);
+        let params: SmallVec<[u64; 8]> = indices.chain(value.map(Const::bits)).collect();
+        let (own, executable, mut reports) = (storage.memory(py)?, &accessor.executable, Reports::default());
+        let parts = Parts::gather(&accessor.parts, |_| storage, &executable.writes[1..], session)?;
+        let results = executable.launch_on(session, [&own].into_iter().chain(&parts.memories), &params, &mut reports);
+        let results = results.and_then(|results| session.sync(&mut reports).map(|()| results)).map_err(raise)?;
+        parts.settle(session)?;
+        if reports.fault.is_some() {
+            py.check_signals()?;
+            fail!(TaichiRuntimeError, "{POOL_FULL}");
+        }
+        Ok(value.unwrap_or_else(|| results[0]))
+    }
+}
