@@ -2,42 +2,15 @@
 
 use fieldnote_ir::BinOp::*;
 use fieldnote_ir::*;
-use rustc_hash::FxHashMap;
 
-use crate::{Options, math, rewrite};
+use crate::{math, rewrite};
 
-/// This many divisions by one value become a reciprocal and multiplications.
-const SHARED_DIVISOR: u32 = 3;
-
-pub(crate) fn expand(task: Program, options: &Options, means: math::Means) -> Program {
-    let mut divisions = FxHashMap::<Value, u32>::default();
-    for body in task.bodies().filter(|_| options.fast_math) {
-        body.walk(&mut |inst| {
-            // A quotient by a size or a step is often a whole number that the user goes on to truncate.
-            if let Op::Pure(Expr::Binary(Div, _, divisor)) = inst.op
-                && task.leaf(divisor).is_none()
-            {
-                *divisions.entry(divisor).or_default() += 1;
-            }
-        });
-    }
-    let mut converted = EntitySet::new();
+pub(crate) fn expand(task: Program, means: math::Means) -> Program {
     rewrite(task, |b, inst| {
         let Op::Pure(expr) = inst.op else { return None };
         let ty = b.ty(inst.results[0]);
         let value = match expr {
-            Expr::Cast(..) => {
-                converted.insert(inst.results[0]);
-                return None;
-            }
             Expr::Binary(op, x, y) if ty.is_int() => integer(b, op, x, y)?,
-            Expr::Binary(Div, x, y)
-                if ty != Ty::F16 && divisions.get(&y) >= Some(&SHARED_DIVISOR) && !converted.contains(y) =>
-            {
-                let one = b.float(ty, 1.0);
-                let reciprocal = b.div(one, y);
-                b.mul(x, reciprocal)
-            }
             Expr::Binary(op @ (FloorDiv | Mod | Rem), x, y) => {
                 let quotient = b.div(x, y);
                 let whole = b.unary(if op == Rem { UnOp::Trunc } else { UnOp::Floor }, quotient);

@@ -17,6 +17,7 @@ mod math;
 pub mod pipeline;
 mod promote;
 mod random;
+mod reciprocals;
 mod registers;
 mod rewrite;
 mod sharing;

@@ -90,8 +90,8 @@ pub fn lower(task: Program, options: &Options) -> Program {
 
 pub(crate) fn lower_with(task: Program, options: &Options, means: math::Means) -> Program {
     // Before the expansions, whose formulas depend on being rounded as they are written.
-    let task = if options.fast_math { verified("fuse", fuse::fuse(task)) } else { task };
-    let task = verified("expand", expand::expand(task, options, means));
+    let task = if options.fast_math { verified("fuse", fuse::fuse(reciprocals::share(task))) } else { task };
+    let task = verified("expand", expand::expand(task, means));
     verified("hoist", hoist(clean_up(task, options)))
 }
 

@@ -95,3 +95,19 @@ fn a_task_does_not_depend_on_sites_or_slot_values() {
     assert_eq!(first.program, second.program);
     assert_ne!((first.slots, first.sites), (second.slots, second.sites));
 }
+
+#[test]
+fn divisions_share_a_reciprocal_unless_the_quotient_is_truncated() {
+    let divisions_left = |is_truncated: bool| {
+        let mut b = Builder::default();
+        let divisor = b.float(Ty::F32, 41.0);
+        let results = [(); 3].map(|()| {
+            let dividend = b.param(Ty::F32);
+            let quotient = b.div(dividend, divisor);
+            b.cast(if is_truncated { Ty::I32 } else { Ty::F32 }, quotient)
+        });
+        let lowered = fieldnote_passes::lower(b.finish(results.to_vec()), &Options::default());
+        lowered.body.count(|op| matches!(op, Op::Pure(Expr::Binary(BinOp::Div, ..))))
+    };
+    assert_eq!([true, false].map(divisions_left), [3, 0]);
+}
