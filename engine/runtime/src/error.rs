@@ -6,7 +6,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("out of memory: cannot allocate {} on {device}, which has {} free of {}", size_text(*.wanted), size_text((*.limit).saturating_sub(*.used).into()), size_text((*.limit).into()))]
+    #[error("out of memory: cannot allocate {} on {device}, {}", size_text(*.wanted), shortage(*.wanted, *.used, *.limit))]
     OutOfMemory { device: String, wanted: u128, used: u64, limit: u64 },
     #[error("this field's memory was freed by ti.reset() or destroy()")]
     Freed,
@@ -21,6 +21,15 @@ pub enum Error {
     Device(String),
     #[error("internal compiler error, which is a bug in fieldnote: {0}")]
     Internal(String),
+}
+
+fn shortage(wanted: u128, used: u64, limit: u64) -> String {
+    let free = limit.saturating_sub(used).into();
+    if wanted > free {
+        format!("which has {} free of {}", size_text(free), size_text(limit.into()))
+    } else {
+        format!("which refused with {} in use here; other programs may hold the rest", size_text(used.into()))
+    }
 }
 
 /// A number of bytes, for people.

@@ -168,7 +168,7 @@ impl Code for Task {
         if queue.unread.fault.is_some() {
             return Ok(());
         }
-        queue.pages.flush(&mut *queue.driver)?;
+        queue.pages.publish(&mut *queue.driver)?;
         let count = self.count(queue, launch.words)?;
         if count == Some(0) {
             return Ok(());

@@ -103,9 +103,9 @@ impl Device for &'static Gpu {
                 "cannot allocate {wanted} MiB of memory in one piece: the largest buffer on {name} is {limit} MiB"
             )));
         }
-        let Queue { driver, pool, .. } = &mut *self.queue()?;
+        let Queue { driver, pool, pages, .. } = &mut *self.queue()?;
         let Some(range) = pool.allocate(&mut **driver, bytes)? else { return Ok(None) };
-        driver.clear(range.clone())?;
+        pages.clear_later(&range);
         Ok(Some(Box::new(DeviceMemory { gpu: self, range })))
     }
 

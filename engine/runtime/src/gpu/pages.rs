@@ -1,5 +1,5 @@
-//! Keeps pieces of device memory on the host between launches, so that `x[i]` in a Python loop is not a trip across the
-//! bus each time.
+//! Puts off the host's changes to device memory until a launch needs them. Small pieces stay on the host, so that `x[i]`
+//! in a Python loop is not a trip across the bus each time, and memory that is about to be overwritten is never cleared.
 
 use std::ops::Range;
 
@@ -25,6 +25,8 @@ pub(super) struct Pages {
     /// By address. A page never reaches beyond its allocation.
     pages: FxHashMap<u64, Page>,
     queued_writes: u32,
+    /// The allocations that are yet to be cleared: each one's end, by its start.
+    blank: FxHashMap<u64, u64>,
 }
 
 /// The page that holds all of a small transfer.
@@ -35,6 +37,16 @@ fn page_of(allocation: &Range<u64>, address: u64, length: usize) -> Option<Range
 }
 
 impl Pages {
+    pub fn clear_later(&mut self, allocation: &Range<u64>) {
+        self.blank.insert(allocation.start, allocation.end);
+    }
+
+    /// Clears an allocation if that is still due, except for a start of `spared` bytes.
+    fn clear(&mut self, driver: &mut dyn Driver, allocation: &Range<u64>, spared: usize) -> Result<()> {
+        let rest = allocation.start + spared as u64 / 4 * 4..allocation.end;
+        if self.blank.remove(&allocation.start).is_some() && !rest.is_empty() { driver.clear(rest) } else { Ok(()) }
+    }
+
     pub fn read(
         &mut self,
         driver: &mut dyn Driver,
@@ -42,6 +54,7 @@ impl Pages {
         address: u64,
         into: &mut [u8],
     ) -> Result<()> {
+        self.clear(driver, allocation, 0)?;
         let Some(range) = page_of(allocation, address, into.len()) else {
             self.flush(driver)?;
             return driver.read(address, into);
@@ -51,7 +64,9 @@ impl Pages {
     }
 
     pub fn write(&mut self, driver: &mut dyn Driver, allocation: &Range<u64>, address: u64, from: &[u8]) -> Result<()> {
-        let Some(range) = page_of(allocation, address, from.len()) else {
+        let page = page_of(allocation, address, from.len());
+        self.clear(driver, allocation, if address == allocation.start { from.len() } else { 0 })?;
+        let Some(range) = page else {
             self.flush(driver)?;
             return driver.write(address, from);
         };
@@ -77,8 +92,16 @@ impl Pages {
         Ok(self.pages.get_mut(&range.start).expect("the page was just fetched"))
     }
 
-    /// Sends the changes to the device, and forgets every page.
-    pub fn flush(&mut self, driver: &mut dyn Driver) -> Result<()> {
+    /// Makes the device's memory what the host has said it is.
+    pub fn publish(&mut self, driver: &mut dyn Driver) -> Result<()> {
+        if !self.blank.is_empty() {
+            self.blank.drain().try_for_each(|(start, end)| driver.clear(start..end))?;
+        }
+        self.flush(driver)
+    }
+
+    /// Sends the changed pages to the device, and forgets every page.
+    fn flush(&mut self, driver: &mut dyn Driver) -> Result<()> {
         self.queued_writes = 0;
         if self.pages.is_empty() {
             return Ok(());
@@ -90,6 +113,7 @@ impl Pages {
     }
 
     pub fn discard(&mut self, allocation: &Range<u64>) {
+        self.blank.remove(&allocation.start);
         self.pages.retain(|start, _| !allocation.contains(start));
     }
 }

@@ -141,13 +141,16 @@ impl Context {
             let own_bytes = if has("GL_NVX_gpu_memory_info") { limit(GPU_MEMORY_KIB) << 10 } else { 0 };
             let extensions: Vec<_> =
                 [INT64, ATOMIC_INT64].into_iter().chain(ATOMIC_FLOATS).filter(|name| has(name)).collect();
+            let driver = gl.get_parameter_string(glow::VERSION);
+            // OpenGL does not tell this limit. Mesa keeps a buffer's size in 32 bits.
+            let max_buffer_bytes = if driver.contains("Mesa") { (4 << 30) - 256 } else { SPACING / 2 };
             let capabilities = Capabilities {
                 arch: Arch::OpenGl,
                 name,
-                driver: gl.get_parameter_string(glow::VERSION),
+                driver,
                 dialect: extensions.join(" "),
                 memory_bytes: if own_bytes > 0 { own_bytes } else { host::memory_bytes() },
-                max_buffer_bytes: SPACING / 2,
+                max_buffer_bytes,
                 max_argument_bytes: 4 * limit(glow::MAX_COMPUTE_UNIFORM_COMPONENTS) as usize,
                 target,
             };
