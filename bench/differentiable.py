@@ -82,9 +82,11 @@ def mpm_gradient(ti: Any, scale: float) -> Simulation:
             strain[t + 1, p] = F
             stress = F @ F.transpose() + (ti.log(F.determinant()) - 1) * ti.Matrix.identity(ti.f32, 2)
             push = affine[t, p] - dt * 400 * cells * cells * stress
+            corner = v[t, p] - push @ within / cells
+            across, up = ti.Vector([push[0, 0], push[1, 0]]) / cells, ti.Vector([push[0, 1], push[1, 1]]) / cells
             for i, j in ti.static(ti.ndrange(3, 3)):
                 node, weight = base + ti.Vector([i, j]), w[i][0] * w[j][1]
-                momentum[t, node[0], node[1]] += weight * (v[t, p] + push @ (ti.Vector([i, j]) - within) / cells)
+                momentum[t, node[0], node[1]] += weight * (corner + i * across + j * up)
                 mass[t, node[0], node[1]] += weight
 
     @ti.kernel
