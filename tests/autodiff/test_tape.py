@@ -44,7 +44,8 @@ def test_steps_in_place_through_fields_without_gradients(x, loss, check):
             x.copy_from(spare)
         score(x, loss)
 
-    check(program, [v])
+    with pytest.warns(UserWarning, match="the derivative passes through"):
+        check(program, [v])
 
 
 def test_python_may_overwrite_what_the_gradient_needs(x, loss, check):

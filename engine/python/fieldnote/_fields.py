@@ -407,10 +407,10 @@ def ndarray(dtype: Any, shape: int | Sequence[int], needs_grad: bool = False, ne
     made._place(extents, [0] * len(extents), range(len(extents)), True)
     made._allocate()
     _derivatives.primals.add(made)
-    for kind in ["grad"] * bool(needs_grad) + ["dual"] * bool(needs_dual):
+    for name in ["grad"] * bool(needs_grad) + ["dual"] * bool(needs_dual):
         if not is_real(made.dtype):
-            raise TaichiRuntimeError(f"{made.dtype} is not supported for ndarray with `needs_{kind}=True`.")
-        _derivatives.link(made, kind, ndarray(dtype, shape))
+            raise TaichiRuntimeError(f"{made.dtype} is not supported for ndarray with `needs_{name}=True`.")
+        _derivatives.link(made, name, ndarray(dtype, shape))
     return made
 
 

@@ -109,7 +109,7 @@ impl Journal {
     }
 
     /// The derivative of each array of a launch that has or now needs one.
-    fn activate(&mut self, operands: &Operands) -> PyResult<Slots> {
+    fn activate(&mut self, py: Python, operands: &Operands) -> PyResult<Slots> {
         let mut derivatives: Slots = operands.arrays.iter().map(|it| self.derivative(it.as_ref()?)).collect();
         let analysis = operands.analysis();
         let reached = analysis.spread(derivatives.iter().map(Option::is_some).collect());
@@ -127,9 +127,11 @@ impl Journal {
                 }
                 Some(storage) if reached[position] => {
                     let record = self.record(storage);
-                    record.is_read |= is_loaded;
                     derivatives[position]
                         .get_or_insert_with(|| record.hidden.get_or_insert_with(|| storage.twin()).clone());
+                    if is_loaded && record.hidden.is_some() && !std::mem::replace(&mut record.is_read, true) {
+                        warn_of_hidden(py, name, self.mode)?;
+                    }
                 }
                 Some(_) => {}
                 None => {
@@ -162,7 +164,7 @@ impl Journal {
 
     /// Runs a gradient on fields as they are, with no tape to bring older values back.
     pub fn launch_gradient(&mut self, py: Python, engine: &Engine, operands: Operands) -> PyResult<()> {
-        let mut derivatives = self.activate(&operands)?;
+        let mut derivatives = self.activate(py, &operands)?;
         self.prune(&operands, &mut derivatives);
         let variant = operands.variant(py, engine, Mode::Reverse, &derivatives)?;
         let footprint = &variant.footprint;
@@ -189,7 +191,7 @@ impl Journal {
     }
 
     fn launch_with_tangents(&mut self, py: Python, engine: &Engine, operands: &Operands) -> PyResult<Results> {
-        let derivatives = self.activate(operands)?;
+        let derivatives = self.activate(py, operands)?;
         let written = operands.arrays.iter().zip(&operands.original.executable.writes).filter(|(_, writes)| **writes);
         for storage in written.filter_map(|(array, _)| array.as_ref()) {
             self.record(storage).written.insert(locate(&storage.placement()?.layout, None));
@@ -198,7 +200,7 @@ impl Journal {
     }
 
     fn launch_recorded(&mut self, py: Python, engine: &Engine, mut operands: Operands) -> PyResult<Results> {
-        let derivatives = self.activate(&operands)?;
+        let derivatives = self.activate(py, &operands)?;
         let variant = operands.variant(py, engine, Mode::Reverse, &derivatives)?;
         let (footprint, groups) = (&variant.footprint, operands.original.groups.clone());
         let extents = footprint.extents(&operands.arguments.params);
@@ -369,6 +371,16 @@ impl Journal {
         let restore = |later: &Saved| engine.session.restore(later.storage.tensor(py)?, &later.patch).map_err(raise);
         finished.replaced.iter().rev().try_for_each(restore)
     }
+}
+
+/// Some programs for Taichi leave out a field's gradient on purpose.
+fn warn_of_hidden(py: Python, name: &str, mode: Mode) -> PyResult<()> {
+    let option = if mode == Mode::Reverse { "needs_grad" } else { "needs_dual" };
+    let text = format!(
+        "the derivative passes through `{name}`, which lacks {option}=True. Taichi would treat it as a constant: for \
+         that, write ti.stop_grad({name}) where it is read. To keep the true derivative, give it {option}=True."
+    );
+    py.import("warnings")?.call_method1("warn", (text,)).map(drop)
 }
 
 fn save(py: Python, engine: &Engine, storage: Arc<Storage>, extent: Extent) -> PyResult<Saved> {
