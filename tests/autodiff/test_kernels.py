@@ -75,7 +75,7 @@ def test_matrices_with_run_time_indices(x, loss, check):
 
 
 def test_iterations_that_store_one_value_share_its_gradient(x, loss, check):
-    y = ti.field(float, (), needs_grad=True)
+    y = ti.field(float, (), needs_grad=True, needs_dual=True)
 
     @ti.kernel
     def program():

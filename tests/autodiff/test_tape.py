@@ -49,7 +49,7 @@ def test_steps_in_place_through_fields_without_gradients(x, loss, check):
 
 
 def test_python_may_overwrite_what_the_gradient_needs(x, loss, check):
-    gain, y, weights = ti.field(float, 2), ti.field(float, 20, needs_grad=True), np.zeros(20)
+    gain, y, weights = ti.field(float, 2), ti.field(float, 20, needs_grad=True, needs_dual=True), np.zeros(20)
 
     @ti.kernel
     def accumulate(factors: ti.types.ndarray()):
@@ -69,7 +69,7 @@ def test_python_may_overwrite_what_the_gradient_needs(x, loss, check):
 
 
 def test_a_serial_recurrence_through_memory(x, loss, check):
-    path = ti.field(float, (20, 30), needs_grad=True)
+    path = ti.field(float, (20, 30), needs_grad=True, needs_dual=True)
 
     @ti.kernel
     def program():
