@@ -54,13 +54,13 @@ class Writer:
     def number(self, names, depth):
         if depth == 0 or self.rng.random() < 0.3:
             return self.choose(lambda: f"({self.rng.randint(-4, 9)})", lambda: self.rng.choice(names))
-        left, right = self.number(names, depth - 1), self.number(names, depth - 1)
+        left, right, divisor = self.number(names, depth - 1), self.number(names, depth - 1), self.rng.choice(names)
         return self.choose(
             lambda: self.place(names),
             lambda: self.place(names),
             lambda: f"({left} {self.rng.choice('+-&|^')} {right})",
             lambda: f"({left} * {right} % 101)",
-            lambda: f"({left} {self.rng.choice(['//', '%'])} {right} if {right} != 0 else 3)".replace("(0) if", "1 if"),
+            lambda: f"({left} {self.rng.choice(['//', '%'])} {divisor} if {divisor} != 0 else 3)",
             lambda: f"{self.rng.choice(['min', 'max'])}({left}, {right})",
             lambda: f"abs({left})",
             lambda: f"({left} if {self.condition(names, depth - 1)} else {right})",
@@ -111,7 +111,8 @@ class Writer:
             assign,
             assign,
             swap,
-            lambda: [f"{self.place(names)} {self.rng.choice('+-^')}= {self.number(names, 2)} % 7"],
+            # Being atomic, `+=` reads its target last, so its right side must not change that.
+            lambda: [f"change = {self.number(names, 2)} % 7", f"{self.place(names)} {self.rng.choice('+-^')}= change"],
             lambda: [f"{self.rng.choice('uv')} = ({self.vector(names, 1)}) % 50"],
         ]
         options += [branch, loop] * (depth > 0)

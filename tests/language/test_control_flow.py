@@ -162,3 +162,14 @@ def test_random_numbers_repeat_with_their_seed(arch):
     assert abs(first.mean() - 0.5) < 0.03
     assert np.array_equal(first, sample(1))
     assert not np.array_equal(first, sample(2))
+
+
+def test_a_chain_of_comparisons_stops_at_the_first_that_fails(arch):
+    limits = ti.field(ti.i32, 4)
+    limits.fill(9)
+
+    @ti.kernel
+    def fits(i: ti.i32) -> ti.i32:
+        return 0 <= i < 4 < limits[i]
+
+    assert [fits(i) for i in (-1, 3, 4)] == [0, 1, 0]

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 
 use super::{Lowerer, Staged};
 use crate::math::{Binary, Num, Origin, Unary};
-use crate::syntax::{Clause, Comparison, Expr, ExprKind, Name};
+use crate::syntax::{Clause, Comparison, Expr, ExprKind, Name, Span};
 use crate::value::Val;
 
 impl<'py> Lowerer<'_, 'py> {
@@ -87,15 +87,8 @@ impl<'py> Lowerer<'_, 'py> {
             }
             ExprKind::Logic { is_and, operands } => self.logic(*is_and, operands),
             ExprKind::Compare(first, rest) => {
-                let (mut left, mut all) = (self.eval(first)?, None);
-                for (comparison, right) in rest {
-                    let right = self.eval(right)?;
-                    self.at(expr.span);
-                    let holds = self.compare(*comparison, &left, &right)?;
-                    all = Some(all.map_or(Ok(holds.clone()), |all| self.binary(Binary::And, &all, &holds))?);
-                    left = right;
-                }
-                Ok(all.expect("a comparison has an operator"))
+                let left = self.eval(first)?;
+                self.chain(&left, rest, expr.span)
             }
             ExprKind::Choice { test, then, otherwise } => {
                 let test = self.eval(test)?;
@@ -299,6 +292,27 @@ impl<'py> Lowerer<'_, 'py> {
             "unsupported operand type(s) for '{symbol}': {} and {}",
             left.describe(),
             right.describe()
+        )
+    }
+
+    /// `a < b < c`. As in Python, `c` is evaluated only if `a < b`.
+    fn chain(&mut self, left: &Val<'py>, links: &[(Comparison, Expr)], span: Span) -> PyResult<Val<'py>> {
+        let ((comparison, right), rest) = links.split_first().expect("a comparison has an operator");
+        let right = self.eval(right)?;
+        self.at(span);
+        let holds = self.compare(*comparison, left, &right)?;
+        if rest.is_empty() {
+            return Ok(holds);
+        }
+        if let Val::Mat(_) = holds {
+            let others = self.chain(&right, rest, span)?;
+            return self.binary(Binary::And, &holds, &others);
+        }
+        let truth = self.truth(&holds)?;
+        self.choose(
+            truth,
+            span,
+            |this, holds| if holds { this.chain(&right, rest, span) } else { Ok(Num::bool(false).into()) },
         )
     }
 
