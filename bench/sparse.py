@@ -49,7 +49,7 @@ def sparse_shell(ti: Any, scale: float) -> Simulation:
     def start():
         for cell in ti.grouped(ti.ndrange(n, n, n)):
             if 0.4 < (cell / n - 0.5).norm() < 0.408:
-                heat[cell] = cell.dot([7, 13, 3]) % 11
+                heat[cell] = cell.dot(ti.Vector([7, 13, 3])) % 11
 
     @ti.kernel
     def spread():

@@ -117,3 +117,11 @@ def test_a_copy_keeps_the_tree_and_what_is_active(arch, clone):
     assert ti.length(items2.parent(), [1, 2]) == 10
     blocks2.deactivate_all()
     assert (x2[100, 100], y2[7, 7].v.x, x[100, 100]) == (0, 0, 2)
+
+
+def test_a_snapshot_says_how_much_is_active(arch):
+    x = ti.field(ti.f32)
+    ti.root.pointer(ti.ij, 4).dense(ti.ij, 8).place(x)
+    x[9, 9] = 1
+    bundle = x._repr_mimebundle_()
+    assert "6.2% active" in bundle["text/plain"] and bundle["image/png"].startswith(b"\x89PNG")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import product
+from math import prod
 from typing import Any, Self
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -11,6 +12,9 @@ import fieldnote as ti
 from . import _core, _fields, _snode, sparse
 from ._snode import SNode
 from .exceptions import TaichiRuntimeError
+
+# A sparse field of more scalars than this is described, and not made dense to be shown, unless `ti.show` asks.
+_MOST_SHOWN = 1 << 27
 
 
 @ti.func
@@ -87,6 +91,12 @@ def count_active(field: ti.template()) -> ti.i64:
 
 
 @ti.kernel
+def _mark(field: ti.template(), mask: ti.template()):
+    for cell in ti.grouped(field):
+        mask[cell] = 1
+
+
+@ti.kernel
 def _list_active(field: ti.template(), cells: ti.types.ndarray(), values: ti.types.ndarray()):
     count = 0
     for cell in ti.grouped(field):
@@ -137,8 +147,24 @@ class _InTree(_fields.Field):
         memory = self._tree.memory
         return memory and (memory[0], memory[1] // max(len(_sharers.get(self._tree, ())), 1))
 
-    def _allocate(self) -> None:
-        """A tree is allocated at its first use."""
+    @property
+    def _is_vast(self) -> bool:
+        return self._activity is not None and prod(self.shape + self.element_shape) > _MOST_SHOWN
+
+    def _summary(self) -> str:
+        return f"{repr(self)[:-1]}, {count_active(self)} cells active>"
+
+    def __str__(self) -> str:
+        return self._summary() if self._is_vast else super().__str__()
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> Any:
+        return {"text/plain": self._summary()} if self._is_vast else super()._repr_mimebundle_(include, exclude)
+
+    def _mask(self) -> Any:
+        """A dense field that holds 1 where this one is active."""
+        mask = ti.field(ti.u8, self.shape, offset=self._least)
+        _mark(self, mask)
+        return mask
 
     def append(self, val: Any) -> Any:
         """In a kernel, adds an item to the one list of a dynamic node, and returns its position."""

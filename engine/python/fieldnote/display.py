@@ -208,10 +208,18 @@ def _members(field: Any, name: str | None) -> Iterator[tuple[Any, str | None]]:
 
 def _snapshot(field: Any, style: _Style) -> Bundle:
     members = [_Cells.of(member, style, name) for member, name in _members(field, style.title)]
+    styles = [style] * len(members)
+    if hasattr(field, "_mask") and field._activity is not None:
+        from .sparse import usage
+
+        styles.append(_Style("gray", 0, 1, style.slice, size=style.size, vectors=False))
+        members.append(_Cells.of(field._mask(), styles[-1]))
+        members[-1].heading = [f"{usage(field):.1%} active"]
     texts = [cells.as_text() for cells in members]
     if all(texts):
         return {"text/plain": "\n".join(filter(None, texts))}
-    png, captions = _core.plot([(c.array, c.element_axes, c.options(style, len(members) > 1)) for c in members])
+    parts = [(c.array, c.element_axes, c.options(own, len(members) > 1)) for c, own in zip(members, styles)]
+    png, captions = _core.plot(parts)
     return {"image/png": png, "text/plain": "\n".join(captions)}
 
 

@@ -196,7 +196,7 @@ impl FieldBase {
     }
 
     fn _allocate(&self, py: Python) -> PyResult<()> {
-        self.first_storage().tensor(py).map(drop)
+        self.first_storage().memory(py).map(drop)
     }
 
     fn _free(&self) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fieldnote_ir::{Builder, Const, Place, Ty};
+use fieldnote_ir::{Builder, Cause, Const, Place, Ty};
 use fieldnote_runtime::{Executable, Reports};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
@@ -76,10 +76,13 @@ impl Member {
         let results = executable.launch_on(session, [&own].into_iter().chain(&parts.memories), &params, &mut reports);
         let results = results.and_then(|results| session.sync(&mut reports).map(|()| results)).map_err(raise)?;
         parts.settle(session)?;
-        if reports.fault.is_some() {
-            py.check_signals()?;
-            fail!(TaichiRuntimeError, "{POOL_FULL}");
+        match reports.fault {
+            None => Ok(value.unwrap_or_else(|| results[0])),
+            Some((Cause::Capacity, _)) => fail!(TaichiRuntimeError, "{POOL_FULL}"),
+            Some((cause, _)) => {
+                py.check_signals()?;
+                fail!(TaichiRuntimeError, "the access to this field's element was stopped ({cause:?})")
+            }
         }
-        Ok(value.unwrap_or_else(|| results[0]))
     }
 }

@@ -264,9 +264,12 @@ impl View {
                 let slot = self.take_slot(b, pool, point);
                 let slot = b.cast(Ty::U32, slot);
                 let before = compare_exchange(b, entry.clone(), claimed, slot);
-                let (has_won, has_none) = (b.eq(before, claimed), b.eq(slot, empty));
+                // An entry that was emptied meanwhile counts as deactivated after this thread's access. Trying again
+                // would never end on Mesa, whose idle lanes run loops too, and get zero from every atomic.
+                let other = b.with_int(BinOp::And, before, CLAIMED - 1);
+                let (has_lost, has_none) = (is_nonzero(b, other), b.eq(slot, empty));
                 let own = b.select(has_none, no_room, slot);
-                vec![b.select(has_won, own, before)]
+                vec![b.select(has_lost, other, own)]
             })[0];
             let slot = b.with_int(BinOp::And, found, CLAIMED - 1);
             vec![b.eq(slot, empty), found, b.add(rounds, one)]
