@@ -83,11 +83,11 @@ def test_memory_is_returned(no_collector):
 
 
 def test_there_is_no_limit_on_trees():
-    for n in range(1500):
+    for _ in range(1500):
         field, builder = ti.field(ti.i32), ti.FieldsBuilder()
         builder.dense(ti.i, 3).place(field)
         builder.finalize()
-    touch(field, n)
+    touch(field, 1499)
     assert field[2] == 1499
 
 

@@ -1,6 +1,7 @@
 """A launch sees Python's present state, and compiles only what changed."""
 
 import enum
+import functools
 import math
 import random
 import types
@@ -35,6 +36,24 @@ def test_globals_and_builtins(monkeypatch):
     assert run._history[3]["changed"] == "GAIN"
     monkeypatch.setitem(globals(), "abs", lambda x: x)
     assert run(-3) == -1.5
+
+
+def test_the_users_code_is_never_taken_for_a_librarys():
+    names, scale = {}, [1]
+    exec("class Settings:\n    gain = 1", names)
+    Settings = names["Settings"]
+
+    @functools.wraps(math.sqrt)
+    def sqrt(x):
+        return x * scale[0]
+
+    @ti.kernel
+    def run(x: int) -> int:
+        return sqrt(x) + sqrt(100) * Settings.gain
+
+    assert run(9) == 109
+    scale[0], Settings.gain = 2, 3
+    assert run(9) == 618
 
 
 class Mode(enum.Enum):

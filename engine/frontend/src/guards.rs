@@ -280,10 +280,9 @@ impl Guards {
         storages.clear();
         for step in &self.steps {
             let here = Register(registers.len());
-            match step.read.perform(roots, &registers) {
-                Ok(Some(object))
-                    if step.expect.admits(&object, &registers, storages, numbers) || excuse(here, &object) =>
-                {
+            let known = registers.as_slice();
+            match step.read.perform(roots, known) {
+                Ok(Some(object)) if step.expect.admits(&object, known, storages, numbers) || excuse(here, &object) => {
                     registers.push(object)
                 }
                 Ok(None) if matches!(step.expect, Expect::Absent) => registers.push(py.None().into_bound(py)),
@@ -301,6 +300,9 @@ impl Guards {
         storages: &mut Storages,
         params: &mut impl Extend<u64>,
     ) -> PyResult<Option<Register>> {
+        if self.formulas.is_empty() {
+            return self.run(roots, storages, &mut Numbers::new(), |_, _| false);
+        }
         let mut numbers = self.formulas.numbers();
         let miss = self
             .run(roots, storages, &mut numbers, |_, _| false)?

@@ -112,7 +112,7 @@ def _search(code: CodeType, lines: list[str]) -> Any:
         if isinstance(node, _ast.FunctionDef):
             return (
                 node.name == code.co_name
-                and min(part.lineno for part in [node, *node.decorator_list]) == code.co_firstlineno
+                and min([node.lineno] + [part.lineno for part in node.decorator_list]) == code.co_firstlineno
             )
         if not (isinstance(node, _ast.Lambda) and code.co_name == "<lambda>" and node.lineno == code.co_firstlineno):
             return False

@@ -98,7 +98,7 @@ impl Entry {
     }
 
     pub fn name(&self) -> &'static str {
-        self.path.trim_start_matches("Matrix.")
+        self.path.strip_prefix("Matrix.").unwrap_or(self.path)
     }
 
     pub fn is_method(&self) -> bool {

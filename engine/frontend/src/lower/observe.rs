@@ -101,12 +101,21 @@ pub fn is_constant(object: &Any) -> bool {
     if object.is_instance_of::<PyModule>() {
         return is_trusted(object.getattr(intern!(py, "__name__")));
     }
-    let is_routine = object.is_instance_of::<PyFunction>()
-        || object.is_instance_of::<PyCFunction>()
-        || object.is_instance_of::<Function>()
-        || object.is_instance_of::<PyType>();
-    if is_routine {
-        return is_trusted(object.getattr(intern!(py, "__module__")));
+    // A wrapper may have copied its `__module__` from what it wraps, but its globals are its own.
+    let function = object.cast::<Function>().map_or(object, |function| function.get().python.bind(py));
+    if function.is_instance_of::<PyFunction>() {
+        return is_trusted(
+            function.getattr(intern!(py, "__globals__")).and_then(|names| names.get_item(intern!(py, "__name__"))),
+        );
+    }
+    if object.is_instance_of::<PyCFunction>() || object.is_instance_of::<PyType>() {
+        // A class that `exec` defined calls its module `builtins`.
+        let is_impostor = |module: &Any| {
+            module.eq("builtins").unwrap_or(false)
+                && object.getattr(intern!(py, "__dict__")).is_ok_and(|own| own.contains("__module__").unwrap_or(false))
+        };
+        let module = object.getattr(intern!(py, "__module__"));
+        return !module.as_ref().is_ok_and(is_impostor) && is_trusted(module);
     }
     object.is_none()
         || matches!(Num::from_python(object), Ok(Some(_)))

@@ -107,6 +107,11 @@ impl Live {
 }
 
 impl Formulas {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.formulas.is_empty()
+    }
+
     /// The values during lowering.
     #[inline]
     pub fn numbers(&self) -> Numbers {

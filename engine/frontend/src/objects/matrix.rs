@@ -4,7 +4,7 @@ use fieldnote_ir::Ty;
 use pyo3::basic::CompareOp;
 use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyIterator, PyTuple, PyType};
+use pyo3::types::{PyDict, PyIterator, PyTuple};
 use smallvec::SmallVec;
 
 use super::DataType;
@@ -251,11 +251,9 @@ impl Matrix {
         Ok(self.to_numpy(py)?.to_string())
     }
 
-    fn __reduce__<'py>(
-        this: &Bound<'py, Self>,
-    ) -> PyResult<(Bound<'py, PyType>, (Any<'py>, Option<Bound<'py, DataType>>))> {
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
         let (py, matrix) = (this.py(), this.try_borrow()?);
-        Ok((this.get_type(), (matrix.list(py)?, matrix.dtype.map(|ty| DataType::of(py, ty)))))
+        (this.get_type(), (matrix.list(py)?, matrix.dtype.map(|ty| DataType::of(py, ty)))).into_pyobject(py)
     }
 
     fn __hash__(this: &Bound<Self>) -> usize {

@@ -106,7 +106,7 @@ impl Call {
             return Ok(Some(Miss::Guard(step)));
         }
         self.memories.gather(roots.kernel.py(), &candidate.bindings, &self.storages, &self.arguments)?;
-        Ok((self.memories.groups() != candidate.groups).then_some(Miss::Overlap))
+        Ok((!self.memories.has_groups(&candidate.groups)).then_some(Miss::Overlap))
     }
 }
 
@@ -122,7 +122,11 @@ impl Kernel {
         if session::in_kernel() {
             fail!(TaichiSyntaxError, "Kernels cannot call other kernels. Make the inner one a @ti.func.");
         }
-        let mut args: SmallVec<[Any; 8]> = receiver.cloned().into_iter().chain(args).collect();
+        let (given, mut args) = (args, SmallVec::<[Any; 8]>::new());
+        if let Some(receiver) = receiver {
+            args.push(receiver.clone());
+        }
+        given.iter().for_each(|arg| args.push(arg));
         if keywords.is_some() || args.len() != function.get().params.len() {
             let names: Vec<_> = function.get().params.iter().map(|param| param.name.bind(py).clone()).collect();
             let keywords = keywords

@@ -96,6 +96,17 @@ impl Memories {
         with_deep_stack(|| sparse::expand(program, &fields, &engine.session))
     }
 
+    /// Whether [`groups`](Self::groups) would give these. A few arrays that are all apart need no sorting to tell.
+    #[inline]
+    pub fn has_groups(&self, groups: &[u32]) -> bool {
+        let ranges = self.ranges.as_slice();
+        let is_alone = |(at, (range, &group)): (usize, (&Range<u64>, &u32))| {
+            group as usize == at
+                && ranges[..at].iter().all(|other| other.end <= range.start || range.end <= other.start)
+        };
+        (ranges.len() <= 8 && ranges.iter().zip(groups).enumerate().all(is_alone)) || self.groups()[..] == *groups
+    }
+
     /// For each binding, the first of those whose memory overlaps its own, directly or through others.
     #[inline]
     pub fn groups(&self) -> Groups {
@@ -124,7 +135,7 @@ impl Specialisation {
     ) -> impl Iterator<Item = (usize, &'a super::buffer::HostArray)> {
         self.bindings.iter().enumerate().filter_map(|(position, binding)| match binding {
             Binding::Argument(number) if let ArrayArgument::Host(array) = &arguments.arrays[*number] => {
-                Some((position, array))
+                Some((position, &**array))
             }
             _ => None,
         })

@@ -22,7 +22,7 @@ const SMALL: usize = 16;
 
 pub enum ArrayArgument {
     Device(Arc<Allocation>, Arc<Placement>),
-    Host(HostArray),
+    Host(Box<HostArray>),
 }
 
 impl ArrayArgument {
@@ -38,7 +38,7 @@ impl ArrayArgument {
 pub struct Arguments {
     pub params: SmallVec<[u64; 16]>,
     pub arrays: SmallVec<[ArrayArgument; 4]>,
-    pub signatures: SmallVec<[ArraySignature; 4]>,
+    pub signatures: SmallVec<[ArraySignature; 2]>,
 }
 
 impl Arguments {
@@ -91,7 +91,7 @@ impl Arguments {
             (ArrayArgument::Device(storage.memory(arg.py())?, placement.clone()), placement.element)
         } else if let Some(array) = HostArray::borrow(arg)? {
             let element = check_foreign(class, param, &array.view.layout)?;
-            (ArrayArgument::Host(array), element)
+            (ArrayArgument::Host(Box::new(array)), element)
         } else {
             fail!(
                 TaichiRuntimeTypeError,

@@ -345,7 +345,7 @@ impl Journal {
                 Step::Launch(mut operands, mut derivatives) => {
                     self.prune(&operands, &mut derivatives);
                     for (number, copy) in std::mem::take(&mut operands.duplicates) {
-                        operands.arguments.arrays[number] = ArrayArgument::Host(copy);
+                        operands.arguments.arrays[number] = ArrayArgument::Host(Box::new(copy));
                     }
                     let variant = operands.variant(py, engine, Mode::Reverse, &derivatives)?;
                     operands.run_derived(py, engine, &variant, &derivatives)?;
