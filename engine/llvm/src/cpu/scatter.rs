@@ -19,6 +19,10 @@ pub(super) const MAX_TOTAL_BYTES: u64 = 512 << 20;
 const MAX_KEPT_BYTES: u64 = 32 << 20;
 
 pub(super) fn private_arrays(program: &Program, body: &Block, processor: &Processor) -> Vec<ArrayId> {
+    // A loop that activates blocks adds into pools, of which a copy would be nearly all waste.
+    if body.any(|op| matches!(op, Op::Thread(ThreadOp::CompareExchange(..)))) {
+        return Vec::new();
+    }
     let counts = use_counts(body);
     let (mut added, mut otherwise_used) = (EntitySet::new(), EntitySet::new());
     body.walk(&mut |inst| match &inst.op {

@@ -161,6 +161,29 @@ fn reduce_over(
     results.to_vec()
 }
 
+/// Emits what a row's body starts with that is the same in every column, and returns the rest. A row is never empty,
+/// so this may take loads that hoisting must leave, such as those that find a sparse field's block.
+fn peel_row_loads(b: &mut Builder, body: Block, column: Value) -> Block {
+    let mut written = Vec::new();
+    body.walk(&mut |inst| written.extend(inst.op.written()));
+    let (mut varying, mut rest) = (EntitySet::new(), Vec::new());
+    varying.insert(column);
+    let mut is_open = b.functions.is_empty();
+    for inst in body.insts {
+        is_open &= matches!(inst.op, Op::Pure(_) | Op::Load(_));
+        let is_stable = |array| written.iter().all(|&other| !b.may_overlap(other, array));
+        let mut is_fixed = is_open && inst.op.array().is_none_or(is_stable);
+        inst.op.operands(|&value| is_fixed &= !varying.contains(value));
+        if is_fixed {
+            b.push(inst);
+        } else {
+            varying.extend(inst.results.iter().copied());
+            rest.push(inst);
+        }
+    }
+    Block { insts: rest, yields: body.yields }
+}
+
 struct Table {
     rows: Vec<Range>,
     columns: Range,
@@ -203,6 +226,7 @@ impl Table {
             let body = self.inner.iter().rev().fold(parallel.body, |body, &range| {
                 b.block(|b| reduce_over(b, range, &self.reductions, |b| b.splice(body)))
             });
+            let body = if self.rows.is_empty() { body } else { peel_row_loads(b, body, self.columns.index) };
             let columns = Parallel { ranges: vec![Range { begin, end, ..self.columns }], body, ..parallel };
             b.emit(Op::Parallel(Box::new(columns)), self.reductions.iter().map(|&(_, ty)| ty)).to_vec()
         };
