@@ -190,7 +190,7 @@ impl Generator {
         match (self.rng.u8(..if depth == 0 { 8 } else { 12 }), self.rights) {
             (0, _) => self.declare(),
             (1..4, rights) => {
-                let variable = self.pick(&self.variables[rights.map_or(0, |it| it.outer)..].to_vec());
+                let variable = self.variables[self.rng.usize(rights.map_or(0, |it| it.outer)..self.variables.len())];
                 let place = self.component(variable);
                 self.write(op, place, value);
             }
