@@ -74,6 +74,23 @@ def test_matrices_with_run_time_indices(x, loss, check):
     check(program)
 
 
+@pytest.mark.parametrize("size", [2, 3])
+def test_the_polar_decomposition_at_rest_and_strained(size, x, loss, check):
+    start = ti.field(float, 20)
+    start.copy_from(x)
+
+    @ti.kernel
+    def program():
+        for strain in range(2):
+            change = ti.Matrix(
+                [[x[3 * i + j] - (1 - strain) * start[3 * i + j] for j in range(size)] for i in range(size)]
+            )
+            r, s = ti.polar_decompose(ti.Matrix.identity(float, size) + change)
+            loss[None] += r[0, 1] + 2 * r[size - 1, 0] + 3 * r[1, size - 1] + s[0, 1]
+
+    check(program)
+
+
 def test_iterations_that_store_one_value_share_its_gradient(x, loss, check):
     y = ti.field(float, (), needs_grad=True, needs_dual=True)
 

@@ -90,9 +90,32 @@ def svd(matrix, dt: ti.template()):
 
 
 @ti.func
+def _constant(x, dt: ti.template()):
+    """Takes the last bit off each number, and with it the derivative."""
+    bits = ti.static(ti.i64 if dt == ti.f64 else ti.i32)
+    return ti.bit_cast(ti.bit_cast(x, bits) & -2, dt)
+
+
+@ti.func
+def _follow(rotation, matrix, dt: ti.template()):
+    """Gives a polar factor its derivative. Those of the singular vectors blow up at the identity, and its does not."""
+    _, a = rescale(matrix, dt)
+    r = _constant(rotation, dt)
+    s = r.transpose() @ a
+    # The small turn that would make `s` symmetric is zero, but changes with the matrix as the factor does.
+    stiffness = _constant(s.trace() * ti.Matrix.identity(dt, 3) - s, dt)
+    is_unique = stiffness.determinant() > 1e-6
+    turn = ti.select(is_unique, stiffness.inverse(), 0) @ ti.Vector(
+        [s[2, 1] - s[1, 2], s[0, 2] - s[2, 0], s[1, 0] - s[0, 1]]
+    )
+    turn -= _constant(turn, dt)
+    return r + ti.Matrix.rows([ti.Vector([r[k, 0], r[k, 1], r[k, 2]]).cross(turn) for k in ti.static(range(3))])
+
+
+@ti.func
 def polar(matrix, dt: ti.template()):
     u, _, v = _singular_triple(matrix, dt)
-    r = u @ v.transpose()
+    r = _follow(u @ v.transpose(), matrix, dt)
     s = r.transpose() @ ti.cast(matrix, dt)
     s[1, 0], s[2, 0], s[2, 1] = s[0, 1], s[0, 2], s[1, 2]
     return r, s
