@@ -34,3 +34,19 @@ def test_a_graph_runs_its_launches_in_order():
         builder.dispatch(grow, x)
     graph.run({"x": array, "a": 1, "b": 10})
     assert array.to_numpy().tolist() == [34] * 3
+
+
+def test_a_matrix_may_be_flat_and_a_kernel_can_ask_for_an_element_shape():
+    @ti.kernel
+    def trace(matrix: ti.math.mat2, out: ti.types.ndarray()):
+        if ti.static(out.element_shape() == [2]):
+            out[0] = [matrix.trace(), matrix[0, 1]]
+
+    builder, out = GraphBuilder(), ti.Vector.ndarray(2, ti.f32, 1)
+    builder.dispatch(trace, Arg(ArgKind.MATRIX, "m", ti.math.mat2), Arg(ArgKind.NDARRAY, "out", ti.math.vec2, 1))
+    builder.compile().run({"m": ti.Vector([1, 2, 3, 4]), "out": out})
+    assert out[0].to_list() == [5, 2]
+    with pytest.raises(ti.TaichiCompilationError, match="doesn't match"):
+        builder.dispatch(grow, Arg(ArgKind.NDARRAY, "x"), Arg(ArgKind.SCALAR, "step", ti.f32))
+    with pytest.raises(ti.TaichiRuntimeError, match="cannot be both"):
+        builder.dispatch(grow, Arg(ArgKind.NDARRAY, "m"), Arg(ArgKind.SCALAR, "step", ti.i32))

@@ -33,6 +33,12 @@ class Arg:
 
 
 _Dispatch = tuple[Callable[..., Any], tuple[Arg, ...]]
+_TEXTURES = {ArgKind.TEXTURE, ArgKind.RWTEXTURE}
+
+
+def _scalar(arg: Arg) -> Any:
+    """The type of an argument's numbers, if it was given."""
+    return None if arg.dtype is None else _core.DataType.resolve(getattr(arg.dtype, "dtype", arg.dtype))
 
 
 class Sequential:
@@ -40,6 +46,7 @@ class Sequential:
 
     def __init__(self) -> None:
         self._nodes: list[_Dispatch | Sequential] = []
+        self._tags: dict[str, ArgKind] = {}
 
     def dispatch(self, kernel_fn: Any, *args: Arg) -> None:
         """Adds a launch, with one `Arg` for each of the kernel's parameters."""
@@ -49,6 +56,17 @@ class Sequential:
         wanted = kernel.__wrapped__.__code__.co_argcount - (kernel is not kernel_fn)
         if not wanted - len(kernel.__wrapped__.__defaults__ or ()) <= len(args) <= wanted:
             raise TaichiCompilationError(f"{kernel!r} takes {wanted} arguments, but got {len(args)}")
+        names = kernel.__wrapped__.__code__.co_varnames[kernel is not kernel_fn :]
+        for name, arg in zip(names, args):
+            kind = kernel.__wrapped__.__annotations__.get(name)
+            if isinstance(kind, _core.DataType) and (arg.tag is not ArgKind.SCALAR or _scalar(arg) not in (None, kind)):
+                raise TaichiCompilationError(f"{arg} doesn't match the kernel's parameter `{name}: {kind}`")
+        for arg in args:
+            if (
+                self._tags.setdefault(arg.name, arg.tag) is not arg.tag
+                and not {arg.tag, self._tags[arg.name]} <= _TEXTURES
+            ):
+                raise TaichiRuntimeError(f"`{arg.name}` cannot be both a {self._tags[arg.name]} and a {arg.tag}")
         self._nodes.append((kernel_fn, args))
 
     def _dispatches(self) -> Iterator[_Dispatch]:
@@ -87,6 +105,9 @@ class Graph:
                 raise TaichiRuntimeError(f"Missing runtime value for {arg.name}")
             if isinstance(value := args[arg.name], Ndarray):
                 _check_ndarray(arg, value)
+            elif arg.tag is ArgKind.MATRIX and getattr(value, "ndim", None) == 1 and arg.dtype.ndim == 2:
+                # A matrix may be given as a flat vector of its entries.
+                args = {**args, arg.name: arg.dtype(*value)}
         for kernel, names in self._launches:
             kernel(*[args[name] for name in names])
 
@@ -94,5 +115,5 @@ class Graph:
 def _check_ndarray(arg: Arg, value: Ndarray) -> None:
     if arg.ndim not in (None, len(value.shape)):
         raise TaichiRuntimeError(f"`{arg.name}` was declared with ndim={arg.ndim}, but has shape {value.shape}")
-    if arg.dtype is not None and _core.DataType.resolve(getattr(arg.dtype, "dtype", arg.dtype)) != value.dtype:
+    if _scalar(arg) not in (None, value.dtype):
         raise TaichiRuntimeError(f"`{arg.name}` was declared to hold {arg.dtype}, but holds {value.element_type}")

@@ -164,6 +164,8 @@ impl<'py> Lowerer<'_, 'py> {
             (_, "shape") => Some(Val::numbers(array.shape.iter().copied())),
             (_, "fill") => Some(Staged::Method(base.clone(), key.clone()).into()),
             (Elements::Numeric { place, .. }, "dtype") => Some(Val::constant(DataType::of(self.py, place.ty))),
+            // As in Taichi, an argument's is a method.
+            (_, "element_shape") if array.object.is_none() => Some(Staged::Method(base.clone(), key.clone()).into()),
             (Elements::Numeric { place, .. }, "element_shape") => {
                 Some(Val::numbers(place.shape.dims().into_iter().map(Num::index)))
             }

@@ -270,13 +270,19 @@ impl<'py> Lowerer<'_, 'py> {
             return self.brace_format(receiver, &args, &keywords);
         }
         let params: &[&str] = match name {
-            "keys" | "values" | "items" => &[],
+            "keys" | "values" | "items" | "element_shape" => &[],
             "get" => &["key", "default?"],
             _ => &["val"],
         };
         let args = library::bind(name, params, args, keywords)?;
         match (receiver, name) {
             (_, "fill") => self.fill(receiver, &args[0])?,
+            (_, "element_shape")
+                if let Some(Staged::Array(array)) = receiver.staged()
+                    && let super::arrays::Elements::Numeric { place, .. } = &array.elements =>
+            {
+                return Ok(Val::list(place.shape.dims().into_iter().map(|it| Num::index(it).into()).collect()));
+            }
             (Val::List(list), "append" | "extend") => {
                 self.require_unconditional()?;
                 let items = if name == "append" { args } else { self.items(&args[0])? };
