@@ -17,9 +17,19 @@ def test_the_cpu_and_serial_code_are_refused(arch):
     @ti.kernel
     def wait():
         block.sync()
+        block.SharedArray(4, float)
 
     with pytest.raises(ti.TaichiCompilationError, match="needs a GPU" if arch.name == "cpu" else "parallel loop"):
         wait()
+
+
+def test_serial_code_is_a_block_of_one_thread(gpu):
+    @ti.kernel
+    def alone() -> int:
+        warp.sync(ti.u32(1))
+        return subgroup.reduce_add(7) + block.thread_idx()
+
+    assert alone() == 7
 
 
 def test_a_tiled_product(gpu):

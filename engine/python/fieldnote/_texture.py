@@ -58,7 +58,7 @@ class Texture:
         return self._texels.to_numpy()
 
     def _require_picture(self) -> None:
-        if self.fmt is not Format.rgba8 or self.num_dims != 2:
+        if self._format_name != "rgba8" or self.num_dims != 2:
             raise TaichiRuntimeError(f"an image needs a texture of Format.rgba8 with two axes, not {self!r}")
 
     def from_image(self, image: Any) -> None:

@@ -19,7 +19,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from . import _core, _derivatives, _fields
+from . import _core, _derivatives, _fields, _tree_fields
 from ._fields import Ndarray, StructField, _Component
 from .exceptions import CheckpointError, TaichiRuntimeError
 from .magics import _children
@@ -61,14 +61,29 @@ def _named(namespace: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
+def _nodes(field: Any) -> list[Any]:
+    """The sparse nodes above a field, from the root down."""
+    return [node for node in field._node._path() if node._is_sparse][::-1] if field._tree else []
+
+
 def _describe(field: Any) -> dict[str, Any]:
     return {
-        "kind": "ndarray" if isinstance(field, Ndarray) else "field",
+        "kind": "ndarray" if isinstance(field, Ndarray) else "field in a tree" if field._tree else "field",
+        "nodes": [[node._kind, list(node.shape)] for node in _nodes(field)],
         "dtype": str(field.dtype),
         "shape": list(field.shape),
         "element_shape": list(field.element_shape),
-        "offset": list(field._offset),
+        "offset": list(field._least if field._tree else field._offset),
     }
+
+
+def _arrays(name: str, field: Any) -> Iterator[tuple[str, Any]]:
+    """What the file holds of one field."""
+    if not _nodes(field):
+        yield name, np.asarray(field)
+        return
+    yield from zip([f"{name}:cells", name], field._listed())
+    yield from ((f"{name}:node{level}", node._activity._listed()[0]) for level, node in enumerate(_nodes(field)))
 
 
 @contextlib.contextmanager
@@ -113,16 +128,22 @@ def save(path: Path, namespace: Mapping[str, Any]) -> list[str]:
         text = json.dumps(manifest, default=np.ndarray.tolist)
         _write(archive, _MANIFEST, np.array(text.encode()))
         for field, names in entries.values():
-            _write(archive, names[0], np.asarray(field))
+            for key, array in _arrays(names[0], field):
+                _write(archive, key, array)
     return [names[0] for _, names in entries.values()]
 
 
 def _read(archive: zipfile.ZipFile, key: str, expected: tuple[Any, Any] | None = None) -> Any:
-    """One array. Its header is checked first, so that a wrong size allocates nothing."""
+    """One array. Its header is checked first, so that a wrong size allocates nothing.
+
+    `expected` is its shape and type. A first extent of -1 stands for any that the file has room for.
+    """
     with archive.open(f"{key}.npy") as member:
         read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
         shape, _, dtype = read_header(member)
         is_manifest = shape == () and dtype.kind == "S" and dtype.itemsize <= _MAX_MANIFEST_BYTES
+        if expected and expected[0][:1] == (-1,) and shape[0] <= archive.getinfo(f"{key}.npy").compress_size:
+            expected = (shape[0], *expected[0][1:]), expected[1]
         if not ((shape, dtype) == expected if expected else is_manifest):
             raise ValueError(f"`{key}` holds {dtype} of shape {shape}")
         member.seek(0)
@@ -131,6 +152,35 @@ def _read(archive: zipfile.ZipFile, key: str, expected: tuple[Any, Any] | None =
         if member.read(1):
             raise ValueError(f"`{key}` is too long")
         return array
+
+
+def _read_cells(archive: zipfile.ZipFile, key: str, shape: Any, least: Any) -> Any:
+    cells = _read(archive, key, ((-1, len(shape)), np.dtype(np.int32)))
+    if not ((least <= cells) & (cells < np.add(least, shape))).all():
+        raise ValueError(f"`{key}` names cells outside the field")
+    return cells
+
+
+def _read_field(archive: zipfile.ZipFile, name: str, field: Any) -> tuple[Any, Any, list[Any]]:
+    """The values, and for a sparse field their cells and the active cells of each node."""
+    dtype, nodes = np.dtype(field.dtype.numpy_name), _nodes(field)
+    if not nodes:
+        return _read(archive, name, (field.shape + field.element_shape, dtype)), None, []
+    cells = _read_cells(archive, f"{name}:cells", field.shape, field._least)
+    active = [_read_cells(archive, f"{name}:node{level}", node.shape, 0) for level, node in enumerate(nodes)]
+    return _read(archive, name, ((len(cells), *field.element_shape), dtype)), cells, active
+
+
+def _fill(contents: list[tuple[Any, tuple[Any, Any, list[Any]]]]) -> None:
+    for top in {node for field, _ in contents for node in _nodes(field)[:1]}:
+        _tree_fields.deactivate_under(top)
+    for field, (values, cells, active) in contents:
+        for node, listed in zip(_nodes(field), active):
+            _tree_fields._activate_listed(node._activity, listed)
+        if cells is None:
+            field.from_numpy(values)
+        else:
+            _tree_fields._write_listed(field, cells, values)
 
 
 def _create(entry: dict[str, Any]) -> Any:
@@ -152,7 +202,7 @@ def _match(entries: list[dict[str, Any]], namespace: Mapping[str, Any]) -> tuple
         if taken := next((name for name in variables if name in namespace and name not in found), None):
             raise CheckpointError(f"`{taken}` is saved as a field, but is now something else, or is not placed")
         if not found:
-            if not variables:
+            if not variables or entry["kind"] == "field in a tree":
                 raise CheckpointError(f"`{first}` does not exist: run the cell that makes it, then restore")
             found = dict.fromkeys(variables, _create(entry))
             created |= found
@@ -168,7 +218,11 @@ def _match(entries: list[dict[str, Any]], namespace: Mapping[str, Any]) -> tuple
                 raise CheckpointError(f"`{owners[id(field)]}` and `{name}` were saved apart, but are now one field")
             # A field that cannot be allocated, or has been freed, must fail before any other is written.
             field._allocate()
-        targets.append(list(found.values()))
+        targets.append(list({id(field): field for field in found.values()}.values()))
+    for field in (field for fields in targets for field in fields if _nodes(field)):
+        neighbours = (other for other in _tree_fields._sharers[field._tree] if _nodes(other)[:1] == _nodes(field)[:1])
+        if any(id(other) not in owners for other in neighbours):
+            raise CheckpointError(f"`{owners[id(field)]}` shares a sparse node with a field that the file lacks")
     return targets, created
 
 
@@ -176,7 +230,8 @@ def _random_states(saved: dict[str, Any]) -> tuple[tuple[int, int], Any, Any]:
     """The saved states, each tried on a generator of its own."""
     (seed, position), (version, words, spare) = np.array(saved["kernels"], np.uint64).tolist(), saved["python"]
     random.Random().setstate((version, tuple(words), spare))
-    np.random.RandomState(type(np.random.get_bit_generator())()).set_state(saved["numpy"])
+    generator = getattr(np.random, np.random.get_state(False)["bit_generator"])  # type: ignore[call-overload]
+    np.random.RandomState(generator()).set_state(saved["numpy"])
     return (seed, position), (version, tuple(words), spare), saved["numpy"]
 
 
@@ -195,19 +250,14 @@ def restore(path: Path, namespace: MutableMapping[str, Any]) -> list[str]:
             names = [entry["names"][0] for entry in manifest["fields"]]
             kernels, python, numpy = _random_states(manifest["random"])
             targets, created = _match(manifest["fields"], namespace)
-            arrays = [
-                _read(archive, name, (field.shape + field.element_shape, np.dtype(field.dtype.numpy_name)))
-                for name, (field, *_) in zip(names, targets)
-            ]
+            arrays = [_read_field(archive, name, fields[0]) for name, fields in zip(names, targets)]
         except CheckpointError as error:
             raise CheckpointError(f"cannot restore {os.fspath(path)}: {error}") from None
         except TaichiRuntimeError:
             raise
         except _DAMAGE as error:
             raise CheckpointError(f"{os.fspath(path)} is damaged, or is no checkpoint ({error})") from None
-    for fields, array in zip(targets, arrays):
-        for field in fields:
-            field.from_numpy(array)
+    _fill([(field, saved) for fields, saved in zip(targets, arrays) for field in fields])
     namespace.update(created)
     _core.set_random_state(kernels)
     random.setstate(python)

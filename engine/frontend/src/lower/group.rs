@@ -25,7 +25,7 @@ impl<'py> Lowerer<'_, 'py> {
         if crate::session::current(self.py)?.session.device().info().is_host {
             fail!(UnsupportedError, "ti.simt needs a GPU back end: use ti.cuda, ti.vulkan or ti.opengl");
         }
-        let size = self.group_size()?;
+        let size = self.group_size(what)?;
         let op = match what {
             Cooperation::Size => return Ok(Num::int(size).into()),
             Cooperation::Fence => {
@@ -49,10 +49,14 @@ impl<'py> Lowerer<'_, 'py> {
         Ok(self.group_op(size, op).first().map_or(Val::None, |&result| Num::Ir(result).into()))
     }
 
-    fn group_size(&mut self) -> PyResult<u32> {
+    fn group_size(&mut self, what: Cooperation) -> PyResult<u32> {
         let mut loops = self.frames.iter().flat_map(|frame| &frame.loops);
         if !loops.any(|it| matches!(it, Enclosing::Loop { parallel: true, .. })) {
-            fail!(TaichiSyntaxError, "ti.simt can only be used inside a parallel loop");
+            if what == Cooperation::SharedArray {
+                fail!(TaichiSyntaxError, "a shared array can only be made inside a parallel loop");
+            }
+            // Serial code is a block of one thread.
+            return Ok(1);
         }
         let size = match self.block_dim.clone() {
             Val::None => DEFAULT_SIZE,
