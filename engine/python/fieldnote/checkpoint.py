@@ -21,9 +21,9 @@ from numpy.lib import format as npy
 
 from . import _core, _derivatives, _fields, _tree_fields
 from ._fields import Ndarray, StructField, _Component
+from ._texture import Texture
 from .exceptions import CheckpointError, TaichiRuntimeError
 from .magics import _children
-from ._texture import Texture
 
 VERSION = 1
 _MANIFEST = "fieldnote.manifest"
