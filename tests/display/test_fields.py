@@ -1,9 +1,8 @@
 """The engine's fields, in each layout, draw as their NumPy copies do."""
 
+import fieldnote as ti
 import numpy as np
 import pytest
-
-import fieldnote as ti
 from fieldnote.display import mimebundle
 
 
