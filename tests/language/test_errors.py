@@ -10,7 +10,7 @@ pytestmark = pytest.mark.usefixtures("arch")
 
 PROGRAM = """import fieldnote as ti
 grid = ti.field(ti.f32, (4, 4))
-table = [1, 2]
+table = [1, 2]; nested = []; nested.append(nested)
 @ti.func
 def forever(x):
     return forever(x)
@@ -42,6 +42,9 @@ def run(n: int):
         ("for i in range(n): v[0] = v[0] * 2 + i", ti.TaichiCompilationError, "race"),
         ("for i in ti.static(range(10**12)): pass", ti.TaichiCompilationError, "too large"),
         ("ti.Matrix.zero(float, 10**6, 10**6)", TypeError, "at most"),
+        ("ti.Vector(nested)", TypeError, "nested too deeply"),
+        ("own = ti.static([]); own.append(own)", SyntaxError, "contain itself"),
+        ("for i in ti.static(iter(int, 1)): pass", ti.TaichiCompilationError, "too large"),
         ("forever(n)", ti.TaichiCompilationError, "real_func"),
         ("run(n)", SyntaxError, "other kernels"),
         ("ti.aot.Module()", NotImplementedError, "not supported"),

@@ -284,8 +284,8 @@ impl<'py> Lowerer<'_, 'py> {
                 return Ok(Val::list(place.shape.dims().into_iter().map(|it| Num::index(it).into()).collect()));
             }
             (Val::List(list), "append" | "extend") => {
-                self.require_unconditional()?;
                 let items = if name == "append" { args } else { self.items(&args[0])? };
+                items.iter().try_for_each(|item| self.require_addable(receiver, item))?;
                 list.borrow_mut().extend(items);
             }
             (Val::Dict(entries), "get") => {

@@ -401,7 +401,13 @@ impl<'py> Lowerer<'_, 'py> {
         if !(object.bound.is_exact_instance_of::<PyList>() || object.bound.is_exact_instance_of::<PyTuple>()) {
             self.unroll(object.bound.len().unwrap_or(0))?;
             let list = Val::constant(self.py.get_type::<PyList>());
-            let list = self.python_call(&list, &[Val::Object(object.clone())], &Vec::new())?;
+            let mut items = Val::Object(object.clone());
+            if object.bound.len().is_err() {
+                // An iterator may never end.
+                let islice = Val::constant(self.py.import("itertools")?.getattr("islice")?);
+                items = self.python_call(&islice, &[items, Num::index(super::MAX_UNROLLED + 1).into()], &Vec::new())?;
+            }
+            let list = self.python_call(&list, &[items], &Vec::new())?;
             return self.items(&list);
         }
         let length = object.bound.len()?;
@@ -414,6 +420,11 @@ impl<'py> Lowerer<'_, 'py> {
 
     /// Replaces Python's lists and NumPy's arrays, at any depth, with the language's own lists and numbers.
     pub(super) fn concrete(&mut self, value: &Val<'py>) -> PyResult<Val<'py>> {
+        self.concrete_within(value, 32)
+    }
+
+    fn concrete_within(&mut self, value: &Val<'py>, levels: usize) -> PyResult<Val<'py>> {
+        let Some(levels) = levels.checked_sub(1) else { fail!(TaichiTypeError, "this value is nested too deeply") };
         let Val::Object(object) = value else {
             if let Some(Staged::Space(_)) = value.staged() {
                 return Ok(Val::list(self.items(value)?));
@@ -421,7 +432,7 @@ impl<'py> Lowerer<'_, 'py> {
             if !value.any(&|part| matches!(part, Val::Object(_))) {
                 return Ok(value.clone());
             }
-            return Ok(value.map_parts(|part| self.concrete(part))?.unwrap_or_else(|| value.clone()));
+            return Ok(value.map_parts(|part| self.concrete_within(part, levels))?.unwrap_or_else(|| value.clone()));
         };
         let plain = if object.bound.is_instance_of::<PyList>() || object.bound.is_instance_of::<PyTuple>() {
             Val::list(self.python_items(object)?)
@@ -433,6 +444,6 @@ impl<'py> Lowerer<'_, 'py> {
         } else {
             return Ok(value.clone());
         };
-        stacker::maybe_grow(64 << 10, 1 << 20, || self.concrete(&plain))
+        self.concrete_within(&plain, levels)
     }
 }

@@ -1,5 +1,6 @@
 //! Statements, apart from loops.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use fieldnote_ir::{Cause, Ty};
@@ -209,8 +210,16 @@ impl<'py> Lowerer<'_, 'py> {
         }
     }
 
-    /// Refuses a change to a compile-time list that would depend on a run-time condition.
-    pub(super) fn require_unconditional(&mut self) -> PyResult<()> {
+    /// Refuses to add to a compile-time list or dict under a run-time condition, or to put one inside itself.
+    pub(super) fn require_addable(&mut self, container: &Val<'py>, value: &Val<'py>) -> PyResult<()> {
+        let is_container = |part: &Val<'py>| match (part, container) {
+            (Val::List(a), Val::List(b)) => Rc::ptr_eq(a, b),
+            (Val::Dict(a), Val::Dict(b)) => Rc::ptr_eq(a, b),
+            _ => false,
+        };
+        if value.any(&is_container) {
+            fail!(TaichiSyntaxError, "a list or dict cannot contain itself");
+        }
         if self.is_plain() && self.depth > self.frame().depth {
             fail!(TaichiSyntaxError, "a list or dict cannot be changed under a run-time condition");
         }
@@ -221,13 +230,13 @@ impl<'py> Lowerer<'_, 'py> {
         let is_compile_time = self.is_plain() && !base.is_in_memory();
         match base {
             Val::List(items) if is_compile_time => {
-                self.require_unconditional()?;
+                self.require_addable(base, value)?;
                 self.subscript(base, key)?;
                 let position = self.math.static_int(key)?.rem_euclid(items.borrow().len() as i128);
                 items.borrow_mut()[position as usize] = value.clone();
             }
             Val::Dict(entries) if is_compile_time => {
-                self.require_unconditional()?;
+                self.require_addable(base, value)?;
                 super::expr::insert(&mut entries.borrow_mut(), self.settled(key)?, value.clone());
             }
             Val::Object(object)
