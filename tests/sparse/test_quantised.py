@@ -52,8 +52,9 @@ def test_floats_that_share_an_exponent_have_the_precision_of_the_largest(arch):
     assert (abs([x.to_numpy(), y.to_numpy()] - values) <= abs(values).max(axis=0) / 2**11).all()
 
 
-def test_atomics_on_one_word_lose_nothing(arch):
-    count, level = packed(quant.int(12), quant.fixed(20, scale=0.5), count=1)
+@pytest.mark.parametrize("bits", [32, 48])
+def test_atomics_on_one_word_lose_nothing(arch, bits):
+    count, level = packed(quant.int(bits - 20), quant.fixed(20, scale=0.5), bits=bits, count=1)
 
     @ti.kernel
     def add():

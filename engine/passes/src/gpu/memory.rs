@@ -57,6 +57,7 @@ impl<'a> Plan<'a> {
         match (op, op.array().and_then(|array| self.types[array])) {
             (Op::Store(..), Some((ty, word))) => ty.bytes() < word.bytes(),
             (Op::Atomic(op, ..), Some((ty, word))) => ty != word || !is_native(self.target, *op, ty),
+            (Op::Thread(ThreadOp::CompareExchange(..)), Some((ty, _))) => !is_native(self.target, BinOp::Or, ty),
             _ => false,
         }
     }
@@ -235,6 +236,12 @@ impl Accesses<'_> {
                     exchange(b, place, update)
                 };
                 vec![cell.extract(b, old)]
+            }
+            Op::Thread(ThreadOp::CompareExchange(_, expected, new)) if self.plan.locks(op) => {
+                vec![self.under_lock(b, view, place, |b, word| {
+                    let matches = b.eq(word, expected);
+                    b.select(matches, new, word)
+                })]
             }
             _ => {
                 let mut op = op.clone();
