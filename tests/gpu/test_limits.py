@@ -173,6 +173,18 @@ def test_more_arguments_than_fit_in_push_constants(gpu):
     assert total(ti.Vector(list(range(80))), 2) == 79 + 2 * 3160
 
 
+def test_a_large_local_matrix_in_serial_code(gpu):
+    @ti.kernel
+    def paths(n: ti.i32) -> ti.i32:
+        ways = ti.Matrix.zero(ti.i32, 16, 16)
+        ti.loop_config(serialize=True)
+        for row, column in ti.ndrange(n, n):
+            ways[row, column] += 1 if row == 0 or column == 0 else ways[row - 1, column] + ways[row, column - 1]
+        return ways[n - 1, n - 1]
+
+    assert [paths(16), paths(5)] == [math.comb(30, 15), math.comb(8, 4)]
+
+
 def test_any_thread_may_launch(gpu):
     @ti.kernel
     def add(field: ti.template(), amount: ti.i32):

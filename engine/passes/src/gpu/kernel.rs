@@ -5,6 +5,10 @@ use fieldnote_ir::*;
 use super::interface::Interface;
 use super::{Grid, Message};
 
+/// The workgroup memory that every device has, and the size from which a variable is better off there.
+const WORKGROUP_BYTES: u64 = 16 << 10;
+const LARGE_BYTES: u64 = 256;
+
 /// What the host passes for an argument. Arrays are named by their position among the global ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -50,7 +54,7 @@ pub enum Space {
     /// Each thread has its own, whose elements start undefined.
     #[default]
     Private,
-    /// Each group has its own, with an element for each thread.
+    /// Each group has its own. Unless it is a variable, it has an element for each thread.
     Workgroup,
     /// At the address that this parameter holds.
     Pointer(Value),
@@ -98,16 +102,25 @@ impl Kernel {
         program.body.uses(&mut |value| used.extend([value]));
         program.body.walk(&mut |inst| accessed.extend(inst.op.array()));
         let mut arrays: Vec<_> = accessed.iter().map(|array| (array, spaces[array])).collect();
-        let mut bindings = Vec::new();
-        for (_, space) in &mut arrays {
+        let (mut bindings, mut room) = (Vec::new(), if grid.group_size == 1 { WORKGROUP_BYTES } else { 0 });
+        for (array, space) in &mut arrays {
             match space {
+                // Drivers turn a run-time index into a private array into a tree of branches, which for a large one
+                // takes minutes to compile. A lone thread has the group's memory to itself.
+                Space::Private => {
+                    let ty = program.arrays[*array].ty;
+                    let bytes = program.element_count(*array).unwrap_or(0) * ty.bytes() as u64;
+                    if ty != Ty::U1 && (LARGE_BYTES..=room).contains(&bytes) {
+                        (*space, room) = (Space::Workgroup, room - bytes);
+                    }
+                }
                 Space::Pointer(address) => used.extend([*address]),
                 Space::Binding(slot) => {
                     let binding = candidates[*slot];
                     *slot = bindings.iter().position(|&other| other == binding).unwrap_or(bindings.len());
                     bindings.extend((*slot == bindings.len()).then_some(binding));
                 }
-                _ => {}
+                Space::Workgroup => {}
             }
         }
         let param =

@@ -1,6 +1,7 @@
 //! Puts off the host's changes to device memory until a launch needs them. Small pieces stay on the host, so that `x[i]`
 //! in a Python loop is not a trip across the bus each time, and memory that is about to be overwritten is never cleared.
 
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -44,7 +45,11 @@ impl Pages {
     /// Clears an allocation if that is still due, except for a start of `spared` bytes.
     fn clear(&mut self, driver: &mut dyn Driver, allocation: &Range<u64>, spared: usize) -> Result<()> {
         let rest = allocation.start + spared as u64 / 4 * 4..allocation.end;
-        if self.blank.remove(&allocation.start).is_some() && !rest.is_empty() { driver.clear(rest) } else { Ok(()) }
+        if !self.blank.is_empty() && self.blank.remove(&allocation.start).is_some() && !rest.is_empty() {
+            driver.clear(rest)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn read(
@@ -81,15 +86,17 @@ impl Pages {
     }
 
     fn fetch(&mut self, driver: &mut dyn Driver, range: &Range<u64>) -> Result<&mut Page> {
-        if !self.pages.contains_key(&range.start) {
-            if self.pages.len() == MAX_PAGES {
-                self.flush(driver)?;
-            }
-            let mut bytes = vec![0; (range.end - range.start) as usize];
-            driver.read(range.start, &mut bytes)?;
-            self.pages.insert(range.start, Page { bytes, is_changed: false });
+        if self.pages.len() == MAX_PAGES {
+            self.flush(driver)?;
         }
-        Ok(self.pages.get_mut(&range.start).expect("the page was just fetched"))
+        Ok(match self.pages.entry(range.start) {
+            Entry::Occupied(page) => page.into_mut(),
+            Entry::Vacant(place) => {
+                let mut bytes = vec![0; (range.end - range.start) as usize];
+                driver.read(range.start, &mut bytes)?;
+                place.insert(Page { bytes, is_changed: false })
+            }
+        })
     }
 
     /// Makes the device's memory what the host has said it is.
