@@ -113,3 +113,12 @@ def test_conjugate_gradients_say_whether_they_converged():
     assert np.allclose(x, np.sin(np.arange(40)))
     with pytest.warns(ConvergenceWarning):
         assert not SparseCG(A, b, max_iter=2).solve()[1]
+
+
+@pytest.mark.parametrize("kind", ["LLT", "LU"])
+def test_pressure_inside_closed_walls_is_solved_in_single_precision(kind):
+    a, solver = scipy.sparse.kronsum(chain(20), chain(20)), SparseSolver(ti.f32, kind)
+    b = (a @ np.random.default_rng(0).random(400)).astype(np.float32)
+    solver.compute(SparseMatrix.from_scipy(a, ti.f32))
+    assert not solver.info()
+    assert np.allclose(a @ solver.solve(b), b, atol=1e-4)

@@ -1,5 +1,6 @@
 """Solvers for a `SparseMatrix`. They work on the host in double precision."""
 
+import functools
 import warnings
 from typing import Any
 
@@ -55,24 +56,31 @@ class SparseSolver:
         # With pivots on the diagonal, LU is Cholesky's factorisation up to scaling, and their signs tell definiteness.
         threshold = {"LLT": 0.0, "LDLT": 0.01, "LU": 1.0}[self._kind]
         order = "MMD_AT_PLUS_A" if self._ordering == "AMD" and self._kind != "LU" else "COLAMD"
+        split = functools.partial(
+            scipy().sparse.linalg.splu,
+            permc_spec=order,
+            diag_pivot_thresh=threshold,
+            options={"SymmetricMode": self._kind != "LU"},
+        )
         try:
-            factors = scipy().sparse.linalg.splu(
-                matrix, order, threshold, options={"SymmetricMode": self._kind != "LU"}
-            )
+            factors = split(matrix)
+            # For each column: its pivot, the row that gave it, and the size below which it is only rounding.
+            pivots, rows = factors.U.diagonal()[factors.perm_c], np.argsort(factors.perm_r)[factors.perm_c]
+            by_column, by_row = (abs(matrix).max(axis=axis).toarray().ravel() for axis in (0, 1))
+            scales = np.minimum(by_column, by_row[rows])
+            noise = len(pivots) * np.finfo(np.float64).eps * scales
+            if self._kind == "LLT" and ((pivots < -noise).any() or (factors.perm_r != factors.perm_c).any()):
+                self._problem = "the matrix is not positive definite: use solver_type='LDLT' or 'LU'"
+                return
+            free = np.flatnonzero(abs(pivots) <= noise)
+            if len(free):
+                # Pinning the undetermined unknowns to zero keeps rounding in `b` from swamping the solution.
+                pins = scipy().sparse.csc_array((scales[free], (rows[free], free)), shape=matrix.shape)
+                factors = split(matrix + pins)
         except RuntimeError:
             self._problem = "the matrix is singular"
             return
-        pivots = factors.U.diagonal()[factors.perm_c]
-        scales = np.minimum(
-            abs(matrix).max(axis=0).toarray().ravel(),
-            abs(matrix).max(axis=1).toarray().ravel()[np.argsort(factors.perm_r)[factors.perm_c]],
-        )
-        noise = len(pivots) * np.finfo(np.float64).eps * scales
-        if self._kind == "LLT" and ((pivots < -noise).any() or (factors.perm_r != factors.perm_c).any()):
-            self._problem = "the matrix is not positive definite: use solver_type='LDLT' or 'LU'"
-            return
-        self._factors = factors
-        self._problem = "the matrix is singular to working precision" if (abs(pivots) <= noise).any() else ""
+        self._factors, self._problem = factors, "the matrix is singular to working precision" if len(free) else ""
 
     compute = factorize
 
@@ -85,7 +93,7 @@ class SparseSolver:
         if self._factors is None:
             raise TaichiRuntimeError(f"cannot solve: {self._problem}")
         wanted = vector(b, self._matrix.shape[0], "b").astype(np.float64)
-        x = self._factors.solve(wanted)
+        x = self._factors.solve(wanted).astype(self.dtype.numpy_name)
         # A singular system may still have solutions, as a pressure equation inside closed walls has.
         if self._problem and not np.linalg.norm(self._matrix @ x - wanted) <= _RESIDUAL_LIMIT * np.linalg.norm(wanted):
             raise TaichiRuntimeError(f"cannot solve: {self._problem}, and b is outside its range")
