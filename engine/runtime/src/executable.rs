@@ -1,7 +1,7 @@
 //! A compiled kernel: its tasks, and how a launch's arguments reach each of them.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+
 use std::time::Duration;
 
 use fieldnote_ir::{Const, EntityRef, Op, Program, Site, Ty};
@@ -133,7 +133,7 @@ impl Executable {
         params: &[u64],
         reports: &mut Reports,
     ) -> Result<SmallVec<[Const; 4]>> {
-        let interrupts = interrupt::count().load(Relaxed);
+        let interrupts = interrupt::baseline();
         let (seed, random_tasks) = &mut *session.turn.lock();
         let threads = session.options().threads.unwrap_or(usize::MAX);
         let mut words = SmallVec::<[u64; 32]>::new();
@@ -147,9 +147,6 @@ impl Executable {
             *random_tasks += u64::from(task.is_random);
             words.push(if task.is_random { random_key(*seed, *random_tasks) } else { 0 });
             let work = task.cost.evaluate(params);
-            if work.is_none_or(|work| work >= QUICK_WORK) && session.device().info().is_host {
-                interrupt::listen();
-            }
             let launch = Launch { words: &words, work, threads, interrupts, origin: &task.origin };
             // SAFETY: the caller vouches for the kernel's arrays, and the scratch memory is this executable's.
             unsafe { task.code.launch(&launch, reports)? };

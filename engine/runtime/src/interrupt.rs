@@ -1,6 +1,7 @@
 //! Lets SIGINT stop running kernels. Python notes a signal and acts on it later, which never comes while a kernel
 //! runs, so a native handler in front of Python's counts the signals and kernels watch the count.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
@@ -14,6 +15,25 @@ static NEXT_HANDLER: AtomicUsize = AtomicUsize::new(0);
 /// The number of interrupts so far. Generated code reads it through [`AtomicU32::as_ptr`].
 pub fn count() -> &'static AtomicU32 {
     &COUNT
+}
+
+thread_local! {
+    static WATCHED_SINCE: Cell<Option<u32>> = const { Cell::new(None) };
+}
+
+/// Runs `work`, whose launches also stop for an interrupt that comes before they start. The caller should look for
+/// earlier ones first thing in `work`: then none falls in between.
+pub fn watching<R>(work: impl FnOnce() -> R) -> R {
+    listen();
+    let outer = WATCHED_SINCE.replace(Some(COUNT.load(Relaxed)));
+    let result = work();
+    WATCHED_SINCE.set(outer);
+    result
+}
+
+/// The count from which a launch that starts now is interrupted.
+pub(crate) fn baseline() -> u32 {
+    WATCHED_SINCE.get().unwrap_or_else(|| COUNT.load(Relaxed))
 }
 
 /// Stops the kernels that are running now.

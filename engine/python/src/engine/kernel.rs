@@ -25,6 +25,7 @@ use smallvec::SmallVec;
 use super::gradient::{self, Derivable, Operands};
 use super::launch::{Memories, Specialisation};
 use super::reports::Origin;
+use super::reports::unless_interrupted;
 use super::signature::Arguments;
 
 type Any<'py> = Bound<'py, PyAny>;
@@ -183,7 +184,7 @@ impl Kernel {
                 }
             }
         }
-        self.rebuild(engine, roots, call, misses)
+        unless_interrupted(roots.kernel.py(), || self.rebuild(engine, roots, call, misses))
     }
 
     #[cold]
@@ -203,7 +204,7 @@ impl Kernel {
             changing.dedup();
             self.changing.lock().clone_from(&changing);
         }
-        let built = Arc::new(specialise(engine, roots, call, &changing)?);
+        let built = Arc::new(unless_interrupted(py, || specialise(engine, roots, call, &changing))?);
         let seconds = began.elapsed().as_secs_f64();
 
         let (changed, reason) = match misses.first() {

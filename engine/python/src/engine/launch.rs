@@ -191,7 +191,12 @@ impl Specialisation {
             copies.iter().filter(|(_, written)| *written).try_for_each(|(shared, _)| unsafe { shared.write_back() })?;
             Ok(results)
         };
-        let results = if !waits && executable.is_quick(session, params) { run() } else { py.detach(run) };
+        let results = if !waits && executable.is_quick(session, params) {
+            run()
+        } else {
+            // An interrupt that came while the kernel was compiled must keep it from starting.
+            fieldnote_runtime::interrupt::watching(|| py.check_signals().map(|()| py.detach(run)))?
+        };
         parts.settle(session)?;
         if !reports.is_empty() {
             reports::deliver(py, reports)?;

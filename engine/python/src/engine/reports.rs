@@ -1,9 +1,12 @@
 //! Hands a kernel's prints to `sys.stdout`, and raises its fault with the user's lines in the traceback.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use fieldnote_frontend::error::*;
 use fieldnote_frontend::sites::{Note, Sites};
 use fieldnote_frontend::storage::out_of_bounds;
 use fieldnote_ir::{Cause, MAX_CALL_DEPTH};
+use fieldnote_runtime::interrupt;
 use fieldnote_runtime::{Event, Reports};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyRecursionError};
 use pyo3::prelude::*;
@@ -53,9 +56,9 @@ fn bounds_message(event: &Event) -> String {
 
 fn fault(py: Python, cause: Cause, event: &Event) -> PyResult<PyErr> {
     // Python's own handler has the signal too, and decides what it raises.
-    let interrupt = || py.check_signals().err().unwrap_or_else(|| PyKeyboardInterrupt::new_err(()));
+
     // A GPU's copies are kernels of the runtime's own, which only an interrupt stops.
-    let Some(Origin { sites, .. }) = event.origin.downcast_ref() else { return Ok(interrupt()) };
+    let Some(Origin { sites, .. }) = event.origin.downcast_ref() else { return Ok(interruption(py)) };
     let stack = sites.stack(event.site);
     let place = match stack.last() {
         Some(location) => format!(", at `{}` in {}, line {}", location.excerpt(), location.label(py)?, location.line()),
@@ -83,10 +86,23 @@ fn fault(py: Python, cause: Cause, event: &Event) -> PyResult<PyErr> {
             "the driver ended a loop before it was done{place}. Mesa's software drivers let a \
              thread run 65,535 iterations in all; ti.cpu has no such limit."
         )),
-        Cause::Interrupted => interrupt(),
+        Cause::Interrupted => interruption(py),
     };
     let frames: Vec<_> =
         stack.iter().map(|location| (&location.source.file, &location.source.name, location.line())).collect();
     py.import("fieldnote._source")?.call_method1("add_frames", (error.value(py), frames))?;
     Ok(PyErr::from_value(error.into_value(py).into_bound(py).into_any()))
+}
+
+fn interruption(py: Python) -> PyErr {
+    py.check_signals().err().unwrap_or_else(|| PyKeyboardInterrupt::new_err(()))
+}
+
+/// Fails if an interrupt comes during `work`. Python raises one wherever it next looks, and some of those places, such
+/// as the formatting of an object, can only drop it.
+pub fn unless_interrupted<T>(py: Python, work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
+    interrupt::listen();
+    let before = interrupt::count().load(Relaxed);
+    let result = py.check_signals().and_then(|()| work())?;
+    if interrupt::count().load(Relaxed) == before { Ok(result) } else { Err(interruption(py)) }
 }
