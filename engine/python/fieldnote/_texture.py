@@ -24,6 +24,9 @@ Format.__doc__ = "Channels, bits in each, and `u`, `i` or `f` for their type. Wi
 class Texture:
     """A grid of one to three axes, whose texels kernels read and write as vectors of four."""
 
+    #: A loop asks this of whatever it runs over. Every texel is active.
+    _activity = None
+
     def __init__(self, fmt: Any, arr_shape: Any) -> None:
         parts = isinstance(fmt, Format) and re.fullmatch(r"([rgba]+)(\d+)(.?)", fmt.name)
         if not parts:
