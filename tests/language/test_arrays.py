@@ -155,6 +155,12 @@ def test_addresses_show_the_axis_order():
 
     assert [address(*at) - address(1, 1) for at in [(2, 1), (1, 2)]] == [4, 12]
 
+    @ti.kernel
+    def address_by_leaf() -> ti.u64:
+        return ti.get_addr(field.snode, [2, 1])
+
+    assert address_by_leaf() == address(2, 1)
+
 
 def test_clamped_arrays():
     @ti.kernel

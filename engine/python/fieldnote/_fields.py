@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 
 from . import _core, _derivatives, _snode, types
 from ._core import MatrixType
@@ -169,6 +170,7 @@ class Field(_Array):
         """The leaf of the tree where this field is placed."""
         if self._snode is None:
             self._snode = _snode.leaf_for(self.shape, self._order)
+        self._snode._owner = weakref.ref(self)
         return self._snode
 
     def parent(self, n: int = 1) -> SNode | None:

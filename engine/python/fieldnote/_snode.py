@@ -63,6 +63,8 @@ class SNode:
     _lengths: Any = None
     # The most bits that a quantised field may take in each cell.
     _cell_bits = 64
+    # Of a leaf: its field, held weakly, since the field holds the leaf.
+    _owner: ref[Field] | None = None
 
     def __init__(
         self, parent: SNode | None = None, sizes: dict[int, int] | None = None, kind: str = "dense", chunk: int = 1
@@ -84,6 +86,10 @@ class SNode:
             expose(self)
             if self._is_sparse:
                 sparse_nodes.add(self)
+
+    @property
+    def _field(self) -> Field | None:
+        return self._owner() if self._owner else None
 
     @property
     def _is_sparse(self) -> bool:

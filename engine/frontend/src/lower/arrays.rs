@@ -152,6 +152,11 @@ impl<'py> Lowerer<'_, 'py> {
 
     /// `ti.get_addr`. Where the field starts is read from Python like any other number.
     pub(super) fn address(&mut self, field: &Val<'py>, key: &Val<'py>) -> PyResult<Val<'py>> {
+        // The leaf where a field is placed stands for the field.
+        let field = &match field {
+            Val::Object(leaf) => self.python_attribute(leaf, pyo3::intern!(self.py, "_field"))?,
+            _ => field.clone(),
+        };
         let element = self.subscript(field, key)?;
         let (Some(Staged::Array(Array { object: Some(object), .. })), Some(Staged::Place(place))) =
             (field.staged(), element.staged())
