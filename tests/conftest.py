@@ -4,12 +4,16 @@ A back end with no device is skipped, unless `FIELDNOTE_TEST_ARCHS` names it.
 """
 
 import os
+import signal
 
 import fieldnote as ti
 import pytest
 
 REQUIRED = os.environ.get("FIELDNOTE_TEST_ARCHS")
 ARCHS = (REQUIRED or "cpu,cuda,vulkan,opengl").split(",")
+
+# A shell starts a background job with SIGINT ignored, and some tests interrupt themselves.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=ARCHS)

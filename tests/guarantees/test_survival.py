@@ -85,18 +85,14 @@ def test_an_interrupt_at_any_moment_stops_an_endless_loop():
                 value = value if until < 0 else until
             kept[i] = value
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        for length in range(1, 25):
-            # Each length is a new compilation, which the earlier moments fall into.
-            timer = threading.Timer(rng.uniform(0, 0.04), os.kill, [os.getpid(), signal.SIGINT])
-            with pytest.raises(KeyboardInterrupt):
-                timer.start()
-                spin(length, -1)
-            spin(length, length)
-            assert (kept.to_numpy() == length).all()
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    for length in range(1, 25):
+        # Each length is a new compilation, which the earlier moments fall into.
+        timer = threading.Timer(rng.uniform(0, 0.04), os.kill, [os.getpid(), signal.SIGINT])
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            spin(length, -1)
+        spin(length, length)
+        assert (kept.to_numpy() == length).all()
 
 
 def test_a_field_may_have_more_than_two_billion_cells():
