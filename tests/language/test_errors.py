@@ -5,6 +5,7 @@ import traceback
 import fieldnote as ti
 import numpy as np
 import pytest
+from fieldnote import tracebacks
 
 pytestmark = pytest.mark.usefixtures("arch")
 
@@ -188,3 +189,14 @@ def test_profiler(arch, capsys):
         idle()
     assert ti.profiler.query_kernel_profiler_info("idle").counter == 2
     assert "idle" in capsys.readouterr().out
+
+
+def test_a_traceback_through_an_instruction_with_no_line_is_shortened():
+    def fail():
+        raise KeyboardInterrupt
+
+    fail.__code__ = fail.__code__.replace(co_linetable=b"")
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fail()
+    tracebacks.shorten(caught.value)
+    assert list(tracebacks.entries(caught.value.__traceback__))[-1].tb_lineno == fail.__code__.co_firstlineno

@@ -42,5 +42,7 @@ def shorten(error: BaseException, also: str = _PACKAGE) -> None:
             internal = _is_internal(entry, (_PACKAGE, also))
             keep_all = keep_all and internal
             if keep_all or not internal:
-                short = TracebackType(short, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+                # An interrupt can land on an instruction that has no line.
+                line = entry.tb_lineno or entry.tb_frame.f_code.co_firstlineno
+                short = TracebackType(short, entry.tb_frame, entry.tb_lasti, line)
         each.__traceback__ = short
