@@ -144,9 +144,6 @@ def test_what_cannot_be_repeated_is_refused_with_its_line(x, loss):
 
 
 def test_recursion_is_refused(arch, x, loss):
-    if arch.name != "cpu":
-        pytest.skip("only the CPU is sure to have recursion")
-
     @ti.real_func
     def power(base: float, count: int) -> float:
         if count == 0:

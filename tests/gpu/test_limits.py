@@ -199,18 +199,3 @@ def test_any_thread_may_launch(gpu):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(8))) == list(range(0, 80, 10))
-
-
-def test_recursion_is_refused_by_name(gpu):
-    @ti.real_func
-    def depth(n: ti.i32) -> ti.i32:
-        if n == 0:
-            return 0
-        return 1 + depth(n - 1)
-
-    @ti.kernel
-    def run(n: ti.i32) -> ti.i32:
-        return depth(n)
-
-    with pytest.raises(ti.TaichiRuntimeError, match="recursive ti.real_func"):
-        run(3)

@@ -105,7 +105,7 @@ def test_copies(make):
 def test_asarray_is_a_view_on_the_cpu(arch):
     field = ti.Vector.field(2, ti.f32, (3, 4))
     field[1, 2] = [5, 6]
-    assert np.asarray(field)[1, 2].tolist() == np.from_dlpack(field)[1, 2].tolist() == [5, 6]
+    assert np.asarray(field)[1, 2].tolist() == np.from_dlpack(field, device="cpu")[1, 2].tolist() == [5, 6]
     if arch.name == "cpu":
         np.asarray(field)[0, 0, 1] = 7
         np.array(field)[0, 0, 0] = 8

@@ -224,9 +224,6 @@ def test_real_functions_return_from_anywhere():
 
 
 def test_recursion_with_a_reference_and_a_vector(arch):
-    if arch.name != "cpu":
-        pytest.skip("a GPU cannot recurse")
-
     @ti.real_func
     def fibonacci(n: int, calls: ti.ref(int)) -> vec2:
         calls += 1

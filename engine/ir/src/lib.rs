@@ -16,7 +16,7 @@ mod verify;
 
 pub use builder::Builder;
 pub use cranelift_entity::{EntityRef, EntitySet, PrimaryMap, SecondaryMap};
-pub use group::{GroupOp, MAX_GROUP_SIZE, Table};
+pub use group::{GroupOp, MAX_GROUP_SIZE, Table, WARP_SIZE};
 pub use op::{
     BinOp, Block, Cause, CmpOp, Expr, Inst, Lanes, Loop, Op, Parallel, Place, Range, Tail, ThreadOp, UnOp, Values,
 };

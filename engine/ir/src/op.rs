@@ -125,6 +125,7 @@ pub enum Cause {
     NegativeExponent,
     /// A check of the program's author, whose site says what it means.
     Assertion,
+    /// The value, if there is one, is how deep a GPU's calls may nest.
     Recursion,
     /// The driver ended a loop whose condition still held.
     LoopCutShort,

@@ -51,21 +51,24 @@ class _Array(_core.FieldBase):
         """Sets every element to a scalar, vector or matrix."""
         _core.fill(self, val)
 
+    def _drops_column(self, keep_dims: bool) -> bool:
+        return self.element_shape[1:] == (1,) and not keep_dims and isinstance(self, Field)
+
     def to_numpy(self, dtype: Any = None, keep_dims: bool = False) -> Any:
         """A copy as a NumPy array, whose last axes are the components. `np.asarray(field)` gives a view instead."""
         import numpy as np
 
         array = np.empty(self.shape + self.element_shape, self.dtype.numpy_name)
         self._download(array)
-        if len(self.element_shape) == 2 and self.element_shape[1] == 1 and not keep_dims and isinstance(self, Field):
+        if self._drops_column(keep_dims):
             array = array[..., 0]
         return array if dtype is None else array.astype(getattr(dtype, "numpy_name", dtype), copy=False)
 
     def from_numpy(self, arr: Any) -> None:
         """Copies from an array of the same shape, of any type and strides."""
-        from ._interop import readable
+        from ._interop import is_on_cuda, readable
 
-        array = readable(arr)
+        array = arr if is_on_cuda(arr) and self._is_on_cuda else readable(arr)
         if self.element_shape[1:] == (1,) and array.shape == self.shape + self.element_shape[:1]:
             array = array[..., None]
         self._upload(array)
@@ -83,7 +86,14 @@ class _Array(_core.FieldBase):
         """A copy as a PyTorch tensor. `torch.from_dlpack(field)` gives a view instead."""
         import torch  # type: ignore[import-not-found, unused-ignore]
 
-        return torch.from_numpy(self.to_numpy(keep_dims=keep_dims)).to(device)
+        device = torch.device(device or "cpu")
+        if device.type != "cuda" or not self._is_on_cuda:
+            return torch.from_numpy(self.to_numpy(keep_dims=keep_dims)).to(device)
+        dtype = getattr(torch, self.dtype.numpy_name)
+        tensor = torch.empty(self.shape + self.element_shape, dtype=dtype, device="cuda:0")
+        self._download(tensor)
+        tensor = tensor.to(device)
+        return tensor[..., 0] if self._drops_column(keep_dims) else tensor
 
     def from_torch(self, arr: Any) -> None:
         """Copies from a PyTorch tensor of the same shape."""
@@ -108,10 +118,22 @@ class _Array(_core.FieldBase):
         return np.asarray(self.to_numpy(keep_dims=True) if memory is None else memory, dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.__array__().__dlpack__(**options)
+        from ._interop import lend
+
+        return lend(self, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0
+        from ._interop import CPU, CUDA
+
+        return CUDA if self._is_on_cuda else CPU
+
+    @property
+    def _is_on_cuda(self) -> bool:
+        """Whether the elements are a strided array in CUDA memory."""
+        return not self._tree and _core.is_on_cuda(self)
+
+    def _lend(self, copy: bool, versioned: bool, component: tuple[int, ...] = ()) -> Any:
+        return _core.lend(self.__deepcopy__({}) if copy else self, component, versioned)
 
     def __deepcopy__(self, memo: Any) -> Self:
         twin = self._sibling()
@@ -221,10 +243,11 @@ class _Component(ScalarField):
         return self._whole.to_numpy(dtype, keep_dims=True)[self._index].copy()
 
     def from_numpy(self, arr: Any) -> None:
-        import numpy as np
+        from ._interop import readable
 
-        if np.shape(arr) != self.shape:
-            raise ValueError(f"the shapes differ: the field's is {self.shape}, and the other's {np.shape(arr)}")
+        arr = readable(arr)
+        if arr.shape != self.shape:
+            raise ValueError(f"the shapes differ: the field's is {self.shape}, and the other's {arr.shape}")
         whole = self._whole.to_numpy(keep_dims=True)
         whole[self._index] = arr
         self._whole.from_numpy(whole)
@@ -240,6 +263,16 @@ class _Component(ScalarField):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return self._whole.__array__(dtype, copy)[self._index]
 
+    def to_torch(self, device: Any = None, keep_dims: bool = False) -> Any:
+        return self._whole.to_torch(device, keep_dims=True)[self._index].clone()
+
+    @property
+    def _is_on_cuda(self) -> bool:
+        return self._whole._is_on_cuda
+
+    def _lend(self, copy: bool, versioned: bool, component: tuple[int, ...] = ()) -> Any:
+        return self._whole._lend(copy, versioned, self._index[1:])
+
 
 class StructField(Field):
     """A field of structs. Each member is a field of its own, and an attribute of this one."""
@@ -254,6 +287,10 @@ class StructField(Field):
     def get_member_field(self, key: str) -> Field:
         """The field of one member."""
         return self.field_dict[key]
+
+    @property
+    def _is_on_cuda(self) -> bool:
+        return False
 
     def _leaves(self) -> Iterator[Field]:
         for member in self.field_dict.values():

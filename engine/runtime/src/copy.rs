@@ -169,6 +169,29 @@ impl Session {
         unsafe { self.rearrange([memories[0].address(), memories[1].address()], to.layout(), from.layout()) }
     }
 
+    /// Copies between arrays of the same shape in the device's memory, the destination first. They may overlap.
+    ///
+    /// # Safety
+    /// The views must describe aligned memory that stays valid until the next [`Session::sync`].
+    pub unsafe fn copy_on_device(&self, to: &HostView, from: &HostView) -> Result<()> {
+        let ([target, source], mut address) = ([to.range(), from.range()], from.pointer as u64);
+        // SAFETY: the caller's promise. Memory that is freed is not used again before the copies have run.
+        unsafe {
+            let spare = (target.start < source.end && source.start < target.end)
+                .then(|| self.tensor(Layout::contiguous(from.layout.ty, &from.layout.shape)))
+                .transpose()?;
+            if let Some(spare) = &spare {
+                address = spare.memory()?.address();
+                self.rearrange([address, from.pointer as u64], spare.layout(), &from.layout)?;
+            }
+            self.rearrange(
+                [to.pointer as u64, address],
+                &to.layout,
+                spare.as_ref().map_or(&from.layout, Tensor::layout),
+            )
+        }
+    }
+
     /// Repeats `values` over a tensor: one value, or one for each index of its last axes, in row-major order.
     pub fn fill(&self, to: &Tensor, values: &[Const]) -> Result<()> {
         let mut layout = Layout::contiguous(to.layout().ty, &to.layout().shape);

@@ -77,6 +77,11 @@ pub trait Memory: Send + Sync {
     fn read(&self, offset: u64, into: &mut [u8]) -> Result<()>;
     fn write(&self, offset: u64, from: &[u8]) -> Result<()>;
 
+    /// Says that another library may use this memory from now on, and returns when it holds all that was written.
+    fn lend(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Says that all from this offset on is zeros, whose pages the system may have back.
     fn discard_from(&self, _offset: u64) {}
 }

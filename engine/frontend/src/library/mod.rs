@@ -79,6 +79,9 @@ pub enum Special {
 pub enum Cooperation {
     Size,
     Lane,
+    HasWarps,
+    Ballot,
+    Shuffle,
     Thread,
     Barrier,
     Fence,

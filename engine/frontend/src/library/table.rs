@@ -66,6 +66,9 @@ pub static TABLE: &[Entry] = table! {
 
     "global_thread_idx"() Op::Special(Special::Group(Thread)), "This GPU thread's number in its launch.";
     "_group_lane"() Op::Special(Special::Group(Lane)), "This thread's number in its block.";
+    "_has_warps"() Op::Special(Special::Group(HasWarps)), "Whether the device has the next two.";
+    "_warp_ballot"("predicate") Op::Special(Special::Group(Ballot)), "A bit for each thread whose predicate is true.";
+    "_warp_shuffle"("word", "lane") Op::Special(Special::Group(Shuffle)), "The `u32` of another thread of the warp.";
     "_group_size"() Op::Special(Special::Group(Size)), "The loop's `block_dim`.";
     "_group_barrier"() Op::Special(Special::Group(Barrier)), "Waits for the block, whose writes are then visible.";
     "_group_fence"() Op::Special(Special::Group(Fence)), "Makes earlier writes visible before later ones.";

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fieldnote_ir::{GroupOp, MAX_GROUP_SIZE, Op, ThreadOp, Ty, Values};
+use fieldnote_runtime::Arch;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
@@ -22,12 +23,14 @@ const MAX_SHARED: i128 = 1 << 16;
 
 impl<'py> Lowerer<'_, 'py> {
     pub(super) fn cooperate(&mut self, what: Cooperation, args: &[Val<'py>]) -> PyResult<Val<'py>> {
-        if crate::session::current(self.py)?.session.device().info().is_host {
+        let arch = crate::session::current(self.py)?.session.device().info().arch;
+        if arch == Arch::Cpu {
             fail!(UnsupportedError, "ti.simt needs a GPU back end: use ti.cuda, ti.vulkan or ti.opengl");
         }
         let size = self.group_size(what)?;
         let op = match what {
             Cooperation::Size => return Ok(Num::int(size).into()),
+            Cooperation::HasWarps => return Ok(Num::bool(arch == Arch::Cuda).into()),
             Cooperation::Fence => {
                 self.math.builder().emit(Op::Thread(ThreadOp::Fence), []);
                 return Ok(Val::None);
@@ -45,8 +48,15 @@ impl<'py> Lowerer<'_, 'py> {
             Cooperation::Lane => GroupOp::Lane,
             Cooperation::Thread => GroupOp::Thread,
             Cooperation::Barrier => GroupOp::Barrier,
+            Cooperation::Ballot => GroupOp::Ballot,
+            Cooperation::Shuffle => GroupOp::Shuffle,
         };
-        Ok(self.group_op(size, op).first().map_or(Val::None, |&result| Num::Ir(result).into()))
+        let mut words = Values::new();
+        for arg in args {
+            let Val::Num(number) = self.concrete(arg)? else { fail!(TaichiTypeError, "a warp's threads pass scalars") };
+            words.push(self.math.value(number, Ty::U32));
+        }
+        Ok(self.group_op(size, op, words).first().map_or(Val::None, |&result| Num::Ir(result).into()))
     }
 
     fn group_size(&mut self, what: Cooperation) -> PyResult<u32> {
@@ -68,8 +78,8 @@ impl<'py> Lowerer<'_, 'py> {
         Ok(size as u32)
     }
 
-    fn group_op(&mut self, size: u32, op: GroupOp) -> Values {
-        self.math.builder().emit(Op::Thread(ThreadOp::Group { size, op, args: Values::new() }), op.result())
+    fn group_op(&mut self, size: u32, op: GroupOp, args: Values) -> Values {
+        self.math.builder().emit(Op::Thread(ThreadOp::Group { size, op, args }), op.result())
     }
 
     fn shared_shape(&mut self, shape: &Val<'py>) -> PyResult<Vec<usize>> {
@@ -88,7 +98,7 @@ impl<'py> Lowerer<'_, 'py> {
 
     fn shared_array(&mut self, size: u32, shape: &[usize], (ty, element): (Ty, Shape), is_scratch: bool) -> Val<'py> {
         let array = self.math.builder().local(ty, &[shape, &element.dims()].concat());
-        self.group_op(size, GroupOp::Share { array, is_scratch });
+        self.group_op(size, GroupOp::Share { array, is_scratch }, Values::new());
         let subject = Arc::new(Subject { binding: None, offset: vec![0; shape.len()] });
         Staged::Array(Array {
             object: None,

@@ -3,14 +3,14 @@
 
 use std::ffi::{CStr, CString, c_void};
 use std::ops::Range;
-use std::ptr::{null_mut, without_provenance_mut};
+use std::ptr::{null, null_mut, without_provenance_mut};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use fieldnote_passes::gpu::Kernel;
-use fieldnote_runtime::gpu::{Compiler, Dispatch, Driver, Gpu, Pipeline};
+use fieldnote_runtime::gpu::{Compiler, Dispatch, Driver, Gpu, Pipeline, lost};
 use fieldnote_runtime::{Error, Result};
 
-use super::{ENTRY, OLDEST};
+use super::{ENTRY, Generation};
 
 const STREAM: sys::CUstream = null_mut();
 /// The keys of `cuLaunchKernel`'s list of extra options.
@@ -23,11 +23,27 @@ const INLINE_WRITE: usize = 64 << 10;
 /// Unloading needs a wait, so this many modules are gathered for one.
 const MAX_RETIRED: usize = 256;
 
+/// The errors after which a context refuses all work: failed memory, a watchdog, and faults in any library's kernel.
+const FATAL: [u32; 14] = [214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721];
+
 fn checked(call: &str, status: CUresult) -> Result<()> {
-    status.result().map_err(|error| {
-        let text = error.error_string().unwrap_or_default().to_string_lossy();
-        Error::Device(format!("{call} failed: {text} ({status:?})"))
-    })
+    // A newer driver has codes that the bindings lack, so only the number is looked at.
+    let (code, mut text) = (status as u32, null());
+    if code == 0 {
+        return Ok(());
+    }
+    // SAFETY: the driver gives a static string, or leaves the pointer null.
+    let text = unsafe {
+        _ = sys::cuGetErrorString(status, &mut text);
+        if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
+    };
+    let message = format!("{call} failed: {} (CUDA error {code})", text.to_string_lossy());
+    Err(if FATAL.contains(&code) { lost(message) } else { Error::Device(message) })
+}
+
+/// Adds what an error of the driver's usually means.
+fn explain(error: Error, meaning: &str) -> Error {
+    Error::Device(format!("{error}. {meaning}"))
 }
 
 /// Calls the driver and checks the status.
@@ -46,7 +62,10 @@ macro_rules! get {
 }
 
 #[derive(Clone, Copy)]
-struct Context(sys::CUcontext);
+struct Context {
+    handle: sys::CUcontext,
+    generation: Generation,
+}
 
 // SAFETY: the driver may be called from any thread, and the context is never released.
 unsafe impl Send for Context {}
@@ -57,7 +76,7 @@ impl Context {
     /// Runs `work` in this context, and leaves the thread in the one that it had.
     fn with<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: the context is live.
-        unsafe { call!(cuCtxPushCurrent_v2(self.0))? };
+        unsafe { call!(cuCtxPushCurrent_v2(self.handle))? };
         let outcome = work();
         // SAFETY: this undoes the push above.
         let popped: Result<sys::CUcontext> = unsafe { get!(cuCtxPopCurrent_v2()) };
@@ -71,7 +90,11 @@ pub(super) fn connect() -> Result<&'static Gpu> {
         if !sys::is_culib_present() {
             return Err(Error::Device("no NVIDIA driver is installed (libcuda.so.1 is missing)".into()));
         }
-        call!(cuInit(0))?;
+        let status = sys::cuInit(0);
+        checked("cuInit", status).map_err(|error| match status == CUresult::CUDA_ERROR_NOT_INITIALIZED {
+            true => explain(error, "CUDA does not survive a fork; start worker processes with the 'spawn' method"),
+            false => error,
+        })?;
         let device = get!(cuDeviceGet(0))?;
         let mut name = [0; 256];
         call!(cuDeviceGetName(name.as_mut_ptr(), name.len() as i32 - 1, device))?;
@@ -79,20 +102,22 @@ pub(super) fn connect() -> Result<&'static Gpu> {
         let attribute = |which| -> Result<i32> { get!(cuDeviceGetAttribute(which, device)) };
         let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        if (major, minor) < OLDEST {
-            return Err(Error::Device(format!(
-                "{name} has compute capability {major}.{minor}, and {}.{} is needed",
-                OLDEST.0, OLDEST.1
+        let Some(generation) = Generation::of(10 * major + minor) else {
+            return Err(Error::Unsupported(format!(
+                "{name} has compute capability {major}.{minor}, and 6.0 is needed"
             )));
-        }
+        };
         let threads = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
             * attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?;
         let (version, bytes): (i32, usize) = (get!(cuDriverGetVersion())?, get!(cuDeviceTotalMem_v2(device))?);
+        if version < 11_000 {
+            return Err(Error::Unsupported(format!("the driver of {name} is too old: 450 (CUDA 11.0) is needed")));
+        }
         let driver = format!("CUDA {}.{}, compute capability {major}.{minor}", version / 1000, version % 1000 / 10);
         // Several waves of groups, so that it matters little if fewer fit at once.
-        let capabilities = super::capabilities(name, driver, bytes as u64, 4 * threads as u32 / 256);
+        let capabilities = super::capabilities(name, driver, generation, bytes as u64, 4 * threads as u32 / 256);
 
-        let context = Context(get!(cuDevicePrimaryCtxRetain(device))?);
+        let context = Context { handle: get!(cuDevicePrimaryCtxRetain(device))?, generation };
         let stage = || -> Result<Stage> {
             let event = get!(cuEventCreate(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
             Ok(Stage { bytes: get!(cuMemHostAlloc(STAGING, 0))?, event })
@@ -104,7 +129,7 @@ pub(super) fn connect() -> Result<&'static Gpu> {
 
 impl Compiler for Context {
     fn translate(&self, kernel: &Kernel) -> Result<Vec<u8>> {
-        super::translate(kernel)
+        super::translate(kernel, self.generation)
     }
 
     fn load(&self, _: &Kernel, code: &[u8]) -> Result<Pipeline> {
@@ -115,9 +140,7 @@ impl Compiler for Context {
         // SAFETY: the text ends in a zero, and the log has the stated room and one more zero.
         self.with(|| unsafe {
             let module = get!(cuModuleLoadDataEx(ptx.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr()));
-            let module = module.map_err(|error| {
-                Error::Device(format!("{error} {}", CStr::from_ptr(log.as_ptr()).to_string_lossy()))
-            })?;
+            let module = module.map_err(|error| explain(error, &CStr::from_ptr(log.as_ptr()).to_string_lossy()))?;
             get!(cuModuleGetFunction(module, ENTRY.as_ptr())).map(|function: sys::CUfunction| function as Pipeline)
         })
     }
@@ -172,7 +195,9 @@ impl Driver for Stream {
         // SAFETY: the driver has taken pageable bytes when it returns, and a stage is filled only after its last copy.
         self.context.with(|| unsafe {
             if from.len() <= INLINE_WRITE {
-                return call!(cuMemcpyHtoDAsync_v2(address, from.as_ptr().cast(), from.len(), STREAM));
+                // The caller's bytes may be pinned, as a PyTorch tensor's can be. The driver would read those later.
+                let pageable = from.to_vec();
+                return call!(cuMemcpyHtoDAsync_v2(address, pageable.as_ptr().cast(), from.len(), STREAM));
             }
             for ((chunk, to), stage) in
                 from.chunks(STAGING).zip((address..).step_by(STAGING)).zip(self.stages.iter().cycle())
@@ -219,8 +244,12 @@ impl Driver for Stream {
         let extra = if arguments.is_empty() { null_mut() } else { packed.as_mut_ptr() };
         let function = pipeline as sys::CUfunction;
         // SAFETY: the caller vouches for the arguments, which the driver copies.
-        self.context.with(|| unsafe {
-            call!(cuLaunchKernel(function, groups, 1, 1, group_size, 1, 1, 0, STREAM, null_mut(), extra))
+        let launch =
+            || unsafe { sys::cuLaunchKernel(function, groups, 1, 1, group_size, 1, 1, 0, STREAM, null_mut(), extra) };
+        let status = self.context.with(|| Ok(launch()))?;
+        checked("cuLaunchKernel", status).map_err(|error| match status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
+            true => explain(error, "Every thread of the device needs room for this loop's local matrices and calls"),
+            false => error,
         })
     }
 
@@ -237,5 +266,10 @@ impl Driver for Stream {
                 .drain(..)
                 .try_for_each(|function| call!(cuModuleUnload(get!(cuFuncGetModule(function as sys::CUfunction))?)))
         })
+    }
+
+    fn wait_for_all(&mut self) -> Result<()> {
+        // SAFETY: the context is current.
+        self.context.with(|| unsafe { call!(cuCtxSynchronize()) })
     }
 }

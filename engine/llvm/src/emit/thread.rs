@@ -94,12 +94,28 @@ impl<'ctx> Emitter<'_, 'ctx> {
         block.yields.iter().map(|&value| self.held(value)).collect()
     }
 
+    fn in_warp(&self, op: GroupOp, args: &[Value]) -> Val<'ctx> {
+        let (code, args) = (&self.code, Vec::from_iter(args.iter().map(|&value| self.held(value))));
+        let call = match (op, &args[..]) {
+            (GroupOp::Ballot, &[word, threads]) => {
+                code.call_intrinsic("llvm.nvvm.vote.ballot.sync", &[], &[threads, code.is_nonzero(word)])
+            }
+            (GroupOp::Shuffle, &[word, lane, threads]) => {
+                let last_lane = code.int(Ty::U32, i64::from(WARP_SIZE) - 1);
+                code.call_intrinsic("llvm.nvvm.shfl.sync.idx.i32", &[], &[threads, word, lane, last_lane])
+            }
+            _ => unreachable!("{op:?} is lowered before this"),
+        };
+        call.try_as_basic_value().unwrap_basic()
+    }
+
     fn thread_effect(&self, op: &Op, constant: &EntitySet<ArrayId>) -> Option<Val<'ctx>> {
         let (code, relaxed) = (&self.code, AtomicOrdering::Monotonic);
         let Some(place) = op.place() else {
             match op {
                 Op::Thread(ThreadOp::Barrier) => drop(code.call_intrinsic("llvm.nvvm.barrier0", &[], &[])),
                 Op::Thread(ThreadOp::Fence) => drop(code.call_intrinsic("llvm.nvvm.membar.gl", &[], &[])),
+                Op::Thread(ThreadOp::Group { op, args, .. }) => return Some(self.in_warp(*op, args)),
                 Op::Declare(_) => {}
                 _ => unreachable!("{op:?} is lowered before this"),
             }

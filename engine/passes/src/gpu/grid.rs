@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::interface::Interface;
 use super::loops::extent;
+use super::renaming::Renaming;
 use super::report::Reporter;
 use super::{Count, SOFTWARE_LOOP_LIMIT, Target, memory};
 use crate::static_work;
@@ -357,41 +358,5 @@ impl<'a> Dealer<'a> {
         let is_small = b.lt(self.count, limit);
         let [small, large] = [Ty::U32, Ty::U64].map(|ty| b.block(|b| divide(b, ty)));
         b.branch(is_small, small, large)
-    }
-}
-
-/// Gives fresh names to all that a block defines.
-#[derive(Default)]
-struct Renaming {
-    values: FxHashMap<Value, Value>,
-    arrays: FxHashMap<ArrayId, ArrayId>,
-}
-
-impl Renaming {
-    fn define(&mut self, b: &mut Builder, value: &mut Value) {
-        let fresh = b.fresh(b.ty(*value));
-        self.values.insert(std::mem::replace(value, fresh), fresh);
-    }
-
-    fn rename(&self, value: &mut Value) {
-        *value = self.values.get(value).copied().unwrap_or(*value);
-    }
-
-    fn block(&mut self, b: &mut Builder, block: &mut Block) {
-        for inst in &mut block.insts {
-            inst.op.operands_mut(|value| self.rename(value));
-            inst.op.bound_mut(|value| self.define(b, value));
-            if let Op::Declare(array) = inst.op {
-                let description = b.arrays[array].clone();
-                self.arrays.insert(array, b.arrays.push(description));
-            }
-            inst.op
-                .array_mut()
-                .into_iter()
-                .for_each(|array| *array = self.arrays.get(array).copied().unwrap_or(*array));
-            inst.op.blocks_mut().iter_mut().for_each(|inner| self.block(b, inner));
-            inst.results.iter_mut().for_each(|result| self.define(b, result));
-        }
-        block.yields.iter_mut().for_each(|value| self.rename(value));
     }
 }

@@ -62,6 +62,11 @@ fn is_barrier(op: &Op) -> bool {
     matches!(op, Op::Thread(ThreadOp::Group { .. }))
 }
 
+/// Whether an operation waits for the whole group, and not only for a warp.
+fn waits_for_group(op: &Op) -> bool {
+    is_barrier(op) && !matches!(op, Op::Thread(ThreadOp::Group { op: GroupOp::Ballot | GroupOp::Shuffle, .. }))
+}
+
 fn barrier(b: &mut Builder) {
     b.emit(Op::Thread(ThreadOp::Barrier), []);
 }
@@ -95,8 +100,8 @@ impl Group {
             group.lower(b, *op, args, interface)
         });
         occupied.extend(group.tables.values().copied());
-        // What common devices offer, less the two words of the votes.
-        let limit = if target.is_shader { 32 << 10 } else { 48 << 10 } - 8;
+        // The votes take two words.
+        let limit = (target.shared_bytes as usize).saturating_sub(8);
         let bytes: usize = group.tables.keys().map(|it| it.length as usize * word(it.ty).bytes()).sum();
         if bytes > limit {
             return Err(format!("this loop's shared arrays take {bytes} bytes, and a block may have {limit}"));
@@ -117,7 +122,7 @@ impl Group {
                 let number = b.add(first, self.lane);
                 b.cast(Ty::I32, number)
             }
-            GroupOp::Barrier | GroupOp::Share { .. } => return None,
+            GroupOp::Barrier | GroupOp::Ballot | GroupOp::Shuffle | GroupOp::Share { .. } => return None,
             GroupOp::Clear(table) => {
                 self.table(b, table);
                 return None;
@@ -159,10 +164,26 @@ impl Group {
         }
         let (votes, round) = (workgroup_array(&mut b, Ty::U32, 2), b.local(Ty::U32, &[1]));
         let (round, all) = (super::report::element(&mut b, round, 0), b.bool(true));
-        self.clear(&mut b, votes);
-        barrier(&mut b);
+        if body.any(waits_for_group) {
+            self.clear(&mut b, votes);
+            barrier(&mut b);
+        }
         Lockstep { group: self, votes, round, names: Substitution::default() }.block(&mut b, body, all);
         b.finish(Vec::new())
+    }
+
+    /// Emits an operation of a warp, which all its threads have reached. The last warp of a group may be short.
+    fn in_warp(&self, b: &mut Builder, op: GroupOp, args: &[Value]) -> Value {
+        let [whole, all, few] = [self.size / WARP_SIZE * WARP_SIZE, u32::MAX, (1 << (self.size % WARP_SIZE)) - 1]
+            .map(|number| b.int(Ty::U32, number.into()));
+        let is_whole = if self.size.is_multiple_of(WARP_SIZE) { b.bool(true) } else { b.lt(self.lane, whole) };
+        let args = args.iter().copied().chain([b.select(is_whole, all, few)]).collect();
+        b.emit(Op::Thread(ThreadOp::Group { size: self.size, op, args }), op.result())[0]
+    }
+
+    fn ballot(&self, b: &mut Builder, cond: Value) -> Value {
+        let word = b.cast(Ty::U32, cond);
+        self.in_warp(b, GroupOp::Ballot, &[word])
     }
 
     fn clear(&self, b: &mut Builder, array: ArrayId) {
@@ -211,6 +232,14 @@ impl Lockstep<'_> {
             let results = match inst.op {
                 Op::If { cond, arms } => self.branch(b, cond, *arms, active),
                 Op::Loop(l) => self.repeat(b, *l, active),
+                Op::Thread(ThreadOp::Group { op: GroupOp::Ballot, args, .. }) => {
+                    let holds = b.cast(Ty::U1, args[0]);
+                    let counts = b.and(active, holds);
+                    vec![self.group.ballot(b, counts)]
+                }
+                Op::Thread(ThreadOp::Group { op: GroupOp::Shuffle, args, .. }) => {
+                    vec![self.group.in_warp(b, GroupOp::Shuffle, &args)]
+                }
                 op => {
                     if self.group.fences {
                         b.emit(Op::Thread(ThreadOp::Fence), []);
@@ -260,6 +289,7 @@ impl Lockstep<'_> {
             b.and(active, has_any)
         });
         let first: Vec<Value> = [enters].into_iter().chain(inits).chain(range.map(|range| range.begin)).collect();
+        let is_for_group = body.any(waits_for_group);
         let last = b.fold(None, &first, |b, state| {
             let (runs, old) = (state[0], &state[1..=carried.len()]);
             self.names.set_all(&carried, old);
@@ -275,7 +305,13 @@ impl Lockstep<'_> {
                 goes_on = b.and(goes_on, has_more);
                 next.push(following);
             }
-            [self.any(b, goes_on), goes_on].into_iter().chain(next).collect()
+            let again = if is_for_group {
+                self.any(b, goes_on)
+            } else {
+                let threads = self.group.ballot(b, goes_on);
+                b.cast(Ty::U1, threads)
+            };
+            [again, goes_on].into_iter().chain(next).collect()
         });
         last[1..=carried.len()].to_vec()
     }

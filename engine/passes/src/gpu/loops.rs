@@ -85,10 +85,11 @@ pub(super) fn extent(b: &mut Builder, begin: Value, end: Value) -> Value {
     b.cast(b.ty(begin).unsigned(), difference)
 }
 
-/// Spells out each range as a test and a carried index, and each variable's zeros as stores.
-pub(super) fn make_plain(program: Program) -> Program {
+/// Spells out each range as a test and a carried index, and each variable's zeros as stores. The `stack`
+/// needs none.
+pub(super) fn make_plain(program: Program, stack: &[ArrayId]) -> Program {
     rewrite(program, |b, inst| match &mut inst.op {
-        &mut Op::Declare(array) => {
+        &mut Op::Declare(array) if !stack.contains(&array) => {
             b.push(inst.clone());
             let (zero, blank) = (b.int(Ty::I32, 0), b.int(b.arrays[array].ty, 0));
             let range = b.range(zero, b.arrays[array].axes[0].extent);

@@ -21,6 +21,8 @@ pub(super) struct Plan<'a> {
 fn is_native(target: &Target, op: BinOp, ty: Ty) -> bool {
     match ty {
         Ty::I32 | Ty::U32 => op != BinOp::Mul,
+        // Its words are signed there.
+        Ty::U64 if target.bindings.is_some() && matches!(op, BinOp::Min | BinOp::Max) => false,
         Ty::I64 | Ty::U64 => op != BinOp::Mul && target.atomics_64,
         Ty::F32 | Ty::F64 => op == BinOp::Add && target.float_atomics[usize::from(ty == Ty::F64)],
         _ => false,
@@ -32,9 +34,12 @@ impl<'a> Plan<'a> {
         // For an array with atomics, whether all are native.
         let mut natives = SecondaryMap::<ArrayId, Option<bool>>::new();
         program.body.walk(&mut |inst| {
-            if let Op::Atomic(op, Place { array, .. }, _) = inst.op {
-                natives[array] = Some(natives[array] != Some(false) && is_native(target, op, program.arrays[array].ty));
-            }
+            let (op, array) = match inst.op {
+                Op::Atomic(op, Place { array, .. }, _) => (op, array),
+                Op::Thread(ThreadOp::CompareExchange(Place { array, .. }, ..)) => (BinOp::Or, array),
+                _ => return,
+            };
+            natives[array] = Some(natives[array] != Some(false) && is_native(target, op, program.arrays[array].ty));
         });
         let mut types = SecondaryMap::new();
         for array in program.globals() {
@@ -42,6 +47,9 @@ impl<'a> Plan<'a> {
             let word = match natives[array] {
                 None if ty.bytes() < 4 && target.small_accesses => ty.signed().unsigned(),
                 _ if ty.bytes() < 4 => Ty::U32,
+                Some(true) if ty.is_float() => ty,
+                // GLSL can add to, and exchange, only signed words of 64 bits.
+                _ if target.bindings.is_some() && ty.bits() == 64 => Ty::I64,
                 // Arrays can share a binding only if their words have one type.
                 None if target.bindings.is_some() => ty.unsigned(),
                 Some(false) if ty.is_float() => ty.unsigned(),
@@ -56,7 +64,7 @@ impl<'a> Plan<'a> {
     pub fn retries(&self, op: &Op) -> bool {
         match (op, op.array().and_then(|array| self.types[array])) {
             (Op::Store(..), Some((ty, word))) => ty.bytes() < word.bytes(),
-            (Op::Atomic(op, ..), Some((ty, word))) => ty != word || !is_native(self.target, *op, ty),
+            (Op::Atomic(op, ..), Some((ty, word))) => (ty != word && ty != Ty::U64) || !is_native(self.target, *op, ty),
             (Op::Thread(ThreadOp::CompareExchange(..)), Some((ty, _))) => !is_native(self.target, BinOp::Or, ty),
             _ => false,
         }
@@ -237,17 +245,28 @@ impl Accesses<'_> {
                 };
                 vec![cell.extract(b, old)]
             }
-            Op::Thread(ThreadOp::CompareExchange(_, expected, new)) if self.plan.locks(op) => {
-                vec![self.under_lock(b, view, place, |b, word| {
-                    let matches = b.eq(word, expected);
-                    b.select(matches, new, word)
-                })]
+            Op::Atomic(combine, _, value) => {
+                let value = cell.position(b, value);
+                let old = b.atomic(combine, place, value);
+                vec![cell.extract(b, old)]
             }
-            _ => {
-                let mut op = op.clone();
-                *op.place_mut().expect("this is an access") = place;
-                b.emit(op, [view.word]).to_vec()
+            Op::Thread(ThreadOp::CompareExchange(_, expected, new)) => {
+                let [expected, new] = [expected, new].map(|value| cell.position(b, value));
+                let old = if self.plan.locks(op) {
+                    self.under_lock(b, view, place, |b, word| {
+                        let matches = b.eq(word, expected);
+                        b.select(matches, new, word)
+                    })
+                } else {
+                    thread_op(b, ThreadOp::CompareExchange(place, expected, new), view.word)
+                };
+                vec![cell.extract(b, old)]
             }
+            Op::Thread(ThreadOp::Poll(_)) => {
+                let word = thread_op(b, ThreadOp::Poll(place), view.word);
+                vec![cell.extract(b, word)]
+            }
+            _ => unreachable!("{op:?} has no place"),
         }
     }
 

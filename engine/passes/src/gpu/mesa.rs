@@ -1,35 +1,19 @@
 //! Avoids what Mesa's software drivers (22.3) compute wrongly.
 
-use fieldnote_ir::BinOp::*;
 use fieldnote_ir::*;
 
-use super::interface::Interface;
 use super::narrow::with_term;
 use crate::rewrite;
 
-pub(super) fn avoid_faults(program: Program, interface: &Interface) -> Program {
+pub(super) fn avoid_faults(program: Program) -> Program {
     rewrite(program, |b, inst| {
         let Op::Pure(expr) = inst.op else { return None };
         let ty = b.ty(inst.results[0]);
-        let unknown_zero = |b: &mut Builder| {
-            let zero = interface.unknown_zero(b);
-            b.cast(ty, zero)
-        };
         match expr {
             // They misjudge the order of a widened integer and a constant.
             Expr::Compare(op @ (CmpOp::Lt | CmpOp::Le), x, y) if b.ty(x) == Ty::I64 => {
                 let [x, y] = [x, y].map(|operand| with_term(b, operand, |it| it.cast(Ty::U64) ^ i64::MIN));
                 inst.op = Op::Pure(Expr::Compare(op, x, y));
-            }
-            _ if ty.is_int() => {}
-            // They fold these whatever the other operand is, which loses NaN and infinity.
-            Expr::Binary(Mul | Div, ..) | Expr::Fma(..) => inst.op.operands_mut(|operand| {
-                if b.as_const(*operand).is_some_and(|constant| constant.bits() == 0) {
-                    *operand = unknown_zero(b);
-                }
-            }),
-            Expr::Binary(Sub, x, y) if x == y => {
-                inst.op = Op::Pure(Expr::Binary(Mul, b.unary(UnOp::Abs, x), unknown_zero(b)))
             }
             // They take every `f64` beyond 2^24 for a whole number.
             Expr::Unary(op @ (UnOp::Floor | UnOp::Ceil | UnOp::Trunc | UnOp::RoundEven), x) if ty == Ty::F64 => {

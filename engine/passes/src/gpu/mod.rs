@@ -13,6 +13,8 @@ mod memory;
 mod mesa;
 mod narrow;
 mod portable;
+mod recursion;
+mod renaming;
 mod report;
 
 use fieldnote_ir::*;
@@ -46,6 +48,9 @@ pub struct Target {
     pub resident_groups: u32,
     /// The most groups in one dispatch.
     pub max_groups: u32,
+    /// The most threads in a group, and the most workgroup memory that it may have.
+    pub max_group_size: u32,
+    pub shared_bytes: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,12 +80,12 @@ const SOFTWARE_NESTING_LIMIT: usize = 76;
 /// The kernel's global arrays are the task's, then the [`mailbox`], then the count of interrupts. `placements` is
 /// empty, or has an entry for each.
 pub fn lower(task: Program, options: &Options, target: &Target, placements: &[Placement]) -> Result<Kernel, String> {
-    if !task.functions.is_empty() {
-        return Err("a recursive ti.real_func cannot run on a GPU; use a loop, or ti.cpu".into());
-    }
     // While the loop's bounds are still the few instructions that the user wrote.
     let count = Count::of(&task);
-    let mut b = Builder::resume(lower_with(task, options, math::Means { fused: !target.is_shader, library: false }));
+    let task = lower_with(task, options, math::Means { fused: !target.is_shader, library: false });
+    // Before all that looks at the body alone.
+    let (task, stack) = recursion::remove(task);
+    let mut b = Builder::resume(verified("recursion", task));
     let mut interface = Interface::add_to(&mut b);
     let plan = memory::Plan::of(&b, target);
     let grid = Grid::choose(&b, count, target, &plan);
@@ -108,17 +113,23 @@ pub fn lower(task: Program, options: &Options, target: &Target, placements: &[Pl
     let mut program = verified("narrow", narrow::widen(program, !target.is_shader));
     if target.is_shader {
         program = verified("portable", portable::rewrite_corner_cases(program, target));
+        // Once every constant is in its place.
+        program = verified("specials", portable::keep_specials(clean_up(program, options), &interface));
     }
     if target.is_software {
-        program = verified("mesa", mesa::avoid_faults(clean_up(program, options), &interface));
+        program = verified("mesa", mesa::avoid_faults(program));
     }
     // Last, since the passes assume that a variable starts as zeros.
-    let program = verified("loops", loops::make_plain(hoist(clean_up(program, options))));
-    check_limits(&program, target)?;
+    let program = verified("loops", loops::make_plain(hoist(clean_up(program, options)), &stack));
+    check_limits(&program, &grid, target)?;
     Ok(Kernel::assemble(program, spaces, &interface, grid, messages))
 }
 
-fn check_limits(program: &Program, target: &Target) -> Result<(), String> {
+fn check_limits(program: &Program, grid: &Grid, target: &Target) -> Result<(), String> {
+    if grid.group_size > target.max_group_size {
+        let (size, most) = (grid.group_size, target.max_group_size);
+        return Err(format!("this loop needs blocks of {size} threads, and the device allows {most}"));
+    }
     let mut has_f64 = false;
     program.body.uses(&mut |value| has_f64 |= program.ty(value) == Ty::F64);
     if has_f64 && !target.f64 {

@@ -1,10 +1,11 @@
 //! Steers round what shader languages leave undefined or lack: long shifts, division by zero, signed remainders, bit
-//! counts of 64 bits, and a correctly rounded quotient.
+//! counts of 64 bits, correctly rounded quotients and roots, and NaN.
 
 use fieldnote_ir::BinOp::*;
 use fieldnote_ir::*;
 
 use super::Target;
+use super::interface::Interface;
 use super::narrow::with_term;
 use crate::rewrite;
 
@@ -39,9 +40,44 @@ pub(super) fn rewrite_corner_cases(program: Program, target: &Target) -> Program
                 let refined = rough + error / y;
                 rough.unless(refined.abs().lt(f64::INFINITY) & error.ne(0), refined)
             }),
+            // Likewise, the root of 25 may be less than 5.
+            Expr::Unary(UnOp::Sqrt, x) if ty == Ty::F32 && !target.is_software => with_term(b, x, |x| {
+                let rough = x.apply(UnOp::Sqrt);
+                let refined = rough + (-rough).mul_add(rough, x) / (rough + rough);
+                rough.unless(refined.abs().lt(f64::INFINITY), refined)
+            }),
             _ => return None,
         };
         Some([value].into_iter().collect())
+    })
+}
+
+/// Hides the expressions that drivers fold as if there were no NaN and no infinity.
+pub(super) fn keep_specials(program: Program, interface: &Interface) -> Program {
+    rewrite(program, |b, inst| {
+        let unknown_zero = |b: &mut Builder, ty| {
+            let zero = interface.unknown_zero(b);
+            b.cast(ty, zero)
+        };
+        match inst.op {
+            Op::Pure(Expr::Binary(Mul | Div, x, _) | Expr::Fma(x, ..)) if b.ty(x).is_float() => {
+                inst.op.operands_mut(|operand| {
+                    if b.as_const(*operand).is_some_and(|constant| constant.bits() == 0) {
+                        *operand = unknown_zero(b, b.ty(x));
+                    }
+                })
+            }
+            Op::Pure(Expr::Binary(Sub, x, y)) if x == y && b.ty(x).is_float() => {
+                inst.op = Op::Pure(Expr::Binary(Mul, b.unary(UnOp::Abs, x), unknown_zero(b, b.ty(x))))
+            }
+            Op::Pure(Expr::Compare(op, x, y)) if x == y && b.ty(x).is_float() && op != CmpOp::Lt => {
+                let infinity = Const::float(b.ty(x), f64::INFINITY).bits() as i64;
+                let is_nan = with_term(b, x, |x| (x.bits() & (i64::MAX >> (64 - x.ty().bits()))).gt(infinity));
+                return Some([if op == CmpOp::Ne { is_nan } else { b.not(is_nan) }].into_iter().collect());
+            }
+            _ => {}
+        }
+        None
     })
 }
 

@@ -1,4 +1,4 @@
-"""Values that pass between threads. They go through shared memory, so a warp is the same on every device."""
+"""Values that pass between threads. Where a device has no warps of 32, they go through shared memory."""
 
 from .. import _core
 from .._core import _group_barrier, _group_lane, _group_scratch, _group_size, bit_cast, cast, i32, static, u32, u64
@@ -34,11 +34,15 @@ def total(slot, value):
 @func
 def ballot(predicate):
     """A bit for each thread of the warp that gets here with a true predicate."""
+    if static(_core._has_warps()):
+        return _core._warp_ballot(u32(1) if predicate else u32(0))
     return total(_group_lane() // WIDTH, own_bit() if predicate else u32(0))
 
 
 @func
 def _trade(word, source):
+    if static(_core._has_warps()):
+        return _core._warp_shuffle(word, u32(source % WIDTH))
     scratch = _group_scratch()
     scratch[_group_lane()] = word
     _group_barrier()

@@ -157,9 +157,11 @@ impl Specialisation {
             fail!(PyValueError, "the kernel writes to `{}`, which is read-only", self.origin.names[position]);
         }
         // A GPU gets one copy of each group of overlapping host arrays.
-        let mut copies = Vec::new();
+        let (mut copies, mut borrows) = (Vec::new(), false);
         if !session.device().info().is_host {
             let mut arrays: Vec<_> = self.host_arrays(arguments).collect();
+            borrows = !arrays.is_empty();
+            arrays.retain(|(_, array)| !array.is_on_device);
             arrays.sort_by_key(|(position, _)| self.groups[*position]);
             for group in arrays.chunk_by(|(a, _), (b, _)| self.groups[*a] == self.groups[*b]) {
                 let range = group
@@ -178,8 +180,9 @@ impl Specialisation {
         let parts = Parts::gather(&self.parts, member, &executable.writes[self.bindings.len()..], session)?;
         memories.addresses.extend(parts.memories.iter().map(|memory| memory.address()));
         let (addresses, mut reports) = (&memories.addresses[..], Reports::default());
-        // With `debug`, a GPU's fault is raised by the call that caused it.
-        let waits = !session.device().info().is_host && (!copies.is_empty() || engine.profile || engine.debug);
+        // With `debug`, a GPU's fault is raised by the call that caused it. Another library may read or free its array
+        // on any stream, as soon as the call returns.
+        let waits = !session.device().info().is_host && (borrows || engine.profile || engine.debug);
         let mut run = || {
             // SAFETY: the guards, signatures and groups matched, so the memory is laid out as the program says, and
             // `memories`, `arguments` and `copies` keep it alive.

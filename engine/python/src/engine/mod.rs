@@ -1,6 +1,7 @@
 //! Starts and stops the engine, and joins the language to the runtime.
 
 mod buffer;
+mod dlpack;
 mod gradient;
 mod kernel;
 mod launch;

@@ -80,7 +80,8 @@ fn fault(py: Python, cause: Cause, event: &Event) -> PyResult<PyErr> {
             None => format!("{}{place}", fieldnote_frontend::sparse::POOL_FULL),
         }),
         Cause::Recursion => {
-            PyRecursionError::new_err(format!("calls are nested more than {MAX_CALL_DEPTH} deep{place}"))
+            let most = event.values.first().map_or(MAX_CALL_DEPTH.into(), |most| most.as_int());
+            PyRecursionError::new_err(format!("calls are nested more than {most} deep{place}"))
         }
         Cause::LoopCutShort => TaichiRuntimeError::new_err(format!(
             "the driver ended a loop before it was done{place}. Mesa's software drivers let a \

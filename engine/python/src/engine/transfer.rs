@@ -8,11 +8,12 @@ use fieldnote_frontend::math::{Math, Shape};
 use fieldnote_frontend::objects::{DataType, FieldBase};
 use fieldnote_frontend::session::{self, raise};
 use fieldnote_frontend::value::Val;
-use fieldnote_runtime::{Allocation, Session, Tensor};
+use fieldnote_runtime::{Allocation, Arch, HostView, Session, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use super::buffer::HostArray;
+use super::dlpack;
 
 /// Runs a transfer on a field's tensor. A GPU queues it behind the launches before it.
 fn with_tensor(
@@ -57,12 +58,21 @@ fn matching_array(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<Ho
     Ok(array)
 }
 
+fn device_view(tensor: &Tensor) -> fieldnote_runtime::Result<HostView> {
+    Ok(HostView { pointer: tensor.memory()?.address() as *mut u8, layout: tensor.layout().clone() })
+}
+
 #[pyfunction]
 fn upload(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<()> {
     let array = matching_array(field, array)?;
     session::settle(field.py())?;
-    // SAFETY: the buffer keeps the view valid, and it was found to be aligned.
-    overwrite(field, |session, tensor| unsafe { session.upload(tensor, &array.view) })
+    if !array.is_on_device {
+        // SAFETY: the array keeps the view valid, and it was found to be aligned.
+        return overwrite(field, |session, tensor| unsafe { session.upload(tensor, &array.view) });
+    }
+    // SAFETY: as above, and the array is held until the copy is done.
+    overwrite(field, |session, tensor| unsafe { session.copy_on_device(&device_view(tensor)?, &array.view) })?;
+    session::settle(field.py())
 }
 
 /// Fills an array that was just made for the purpose.
@@ -74,7 +84,12 @@ fn download(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<()> {
     }
     session::settle(field.py())?;
     // SAFETY: as for `upload`, and it is writable.
-    with_tensor(field, |session, tensor| unsafe { session.download(&array.view, tensor) })?;
+    with_tensor(field, |session, tensor| unsafe {
+        match array.is_on_device {
+            true => session.copy_on_device(&array.view, &device_view(tensor)?),
+            false => session.download(&array.view, tensor),
+        }
+    })?;
     // An interrupt may have stopped the copy itself.
     session::settle(field.py())
 }
@@ -108,7 +123,7 @@ struct HostMemory {
 fn host_memory(field: &Bound<FieldBase>) -> PyResult<Option<HostMemory>> {
     let (py, storage) = (field.py(), field.get().storage()?);
     let (memory, layout) = (storage.memory(py)?, &storage.placement()?.layout);
-    let Some(pointer) = memory.host_pointer().filter(|_| memory.arch() == fieldnote_runtime::Arch::Cpu) else {
+    let Some(pointer) = memory.host_pointer().filter(|_| memory.arch() == Arch::Cpu) else {
         return Ok(None);
     };
     let (interface, size) = (PyDict::new(py), layout.ty.bytes());
@@ -118,6 +133,29 @@ fn host_memory(field: &Bound<FieldBase>) -> PyResult<Option<HostMemory>> {
     interface.set_item("shape", PyTuple::new(py, &layout.shape)?)?;
     interface.set_item("strides", PyTuple::new(py, layout.strides.iter().map(|stride| stride * size as i64))?)?;
     Ok(Some(HostMemory { _memory: memory, interface: interface.unbind() }))
+}
+
+#[pyfunction]
+fn is_on_cuda(field: &Bound<FieldBase>) -> PyResult<bool> {
+    Ok(field.get().storage()?.memory(field.py())?.arch() == Arch::Cuda)
+}
+
+/// A DLPack capsule of a field on CUDA, or of the component with these indices. All work on the field is done when this
+/// returns, so the borrower may use any stream.
+#[pyfunction]
+fn lend<'py>(field: &Bound<'py, FieldBase>, component: Vec<i64>, versioned: bool) -> PyResult<Bound<'py, PyAny>> {
+    let (py, storage) = (field.py(), field.get().storage()?);
+    let (memory, mut layout) = (storage.memory(py)?, storage.placement()?.layout.clone());
+    let kept = layout.shape.len().saturating_sub(component.len());
+    let offset = if component.is_empty() { Some(0) } else { layout.offset(&[vec![0; kept], component].concat()) };
+    let Some(offset) = offset.filter(|_| memory.arch() == Arch::Cuda) else {
+        fail!(PyValueError, "there are no such elements in CUDA memory");
+    };
+    layout.shape.truncate(kept);
+    layout.strides.truncate(kept);
+    session::settle(py)?;
+    memory.lend().map_err(raise)?;
+    dlpack::export(py, memory, offset as u64 * layout.ty.bytes() as u64, &layout, versioned)
 }
 
 /// The seed and the position of `ti.random`'s sequence.
@@ -141,5 +179,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(download, module)?)?;
     module.add_function(wrap_pyfunction!(copy, module)?)?;
     module.add_function(wrap_pyfunction!(fill, module)?)?;
+    module.add_function(wrap_pyfunction!(is_on_cuda, module)?)?;
+    module.add_function(wrap_pyfunction!(lend, module)?)?;
     module.add_function(wrap_pyfunction!(host_memory, module)?)
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fieldnote_passes::gpu::{Kernel, Target};
 
-use crate::{Arch, Result};
+use crate::{Arch, Error, Result};
 
 /// What a back end found out about its device.
 #[derive(Clone, Debug)]
@@ -69,6 +69,19 @@ pub trait Driver: Send {
     fn unload(&mut self, pipeline: Pipeline) -> Result<()>;
 
     fn wait(&mut self) -> Result<()>;
+
+    /// Also waits for the queues of other libraries that share the device's memory.
+    fn wait_for_all(&mut self) -> Result<()> {
+        self.wait()
+    }
+}
+
+/// The error of a device that will run nothing more.
+pub fn lost(cause: impl std::fmt::Display) -> Error {
+    Error::Device(format!(
+        "the GPU was lost, and its fields with it: {cause}. A GPU that drives a display ends kernels that run for more \
+         than a few seconds. Restart Python, or go on with ti.reset() and ti.init(arch=ti.cpu)"
+    ))
 }
 
 /// Whether `FIELDNOTE_VALIDATE` asks for the driver's own checks, any complaint of which becomes an error.

@@ -15,7 +15,7 @@ use std::sync::{Arc, Once};
 use fieldnote_ir::Program;
 use parking_lot::{Mutex, MutexGuard};
 
-pub use driver::{Capabilities, Compiler, Dispatch, Driver, Pipeline, validates};
+pub use driver::{Capabilities, Compiler, Dispatch, Driver, Pipeline, lost, validates};
 pub use simulator::Simulator;
 
 use crate::{Arch, Code, CompileOptions, Compiled, Device, DeviceInfo, Error, Memory, Reports, Result, interrupt};
@@ -30,6 +30,22 @@ static UNSYNCED: AtomicBool = AtomicBool::new(false);
 #[inline]
 pub fn has_unsynced_launches() -> bool {
     UNSYNCED.load(Relaxed)
+}
+
+/// A back end's device, which `connect` opens at the first call.
+///
+/// [`Error::Unsupported`] says that the device will never do, and is remembered. Other failures may pass, as when
+/// another program holds all the memory, so the next call tries again.
+pub fn open(arch: Arch, connect: impl FnOnce() -> Result<&'static Gpu>) -> Result<&'static Gpu> {
+    type Outcome = std::result::Result<&'static Gpu, String>;
+    static OPENED: [Mutex<Option<Outcome>>; Arch::ALL.len()] = [const { Mutex::new(None) }; Arch::ALL.len()];
+    let mut opened = OPENED[arch as usize].lock();
+    let outcome = match opened.take().map_or_else(connect, |known| known.map_err(Error::Unsupported)) {
+        Ok(gpu) => Ok(gpu),
+        Err(Error::Unsupported(reason)) => Err(reason),
+        Err(error) => return Err(error),
+    };
+    opened.insert(outcome).clone().map_err(Error::Unsupported)
 }
 
 /// An open device. It is never closed, since fields outlive sessions.
@@ -73,6 +89,14 @@ impl Gpu {
     /// The bytes held from the driver, whether or not anything lies in them.
     pub fn reserved_bytes(&self) -> Result<u64> {
         Ok(self.queue()?.pool.reserved_bytes())
+    }
+
+    /// Copies from device memory that another library owns.
+    ///
+    /// # Safety
+    /// The bytes must lie in live memory of this device.
+    pub unsafe fn read_foreign(&self, address: u64, into: &mut [u8]) -> Result<()> {
+        self.queue()?.driver.read(address, into)
     }
 
     fn check_process(&self) -> Result<()> {
@@ -160,13 +184,18 @@ impl Memory for DeviceMemory {
         let Queue { driver, pages, .. } = &mut *self.gpu.queue()?;
         pages.write(&mut **driver, &self.range, self.at(offset, from.len()), from)
     }
+
+    fn lend(&self) -> Result<()> {
+        let Queue { driver, pages, .. } = &mut *self.gpu.queue()?;
+        pages.lend(&mut **driver, &self.range)
+    }
 }
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
         if let Ok(Queue { driver, pool, pages, .. }) = self.gpu.queue().as_deref_mut() {
-            pages.discard(&self.range);
             // A device that fails here fails again at its next use, where that can be raised.
+            pages.discard(&mut **driver, &self.range).ok();
             pool.free(&mut **driver, self.range.clone()).ok();
         }
     }

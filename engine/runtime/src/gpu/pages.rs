@@ -4,7 +4,7 @@
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Driver;
 use crate::Result;
@@ -28,16 +28,25 @@ pub(super) struct Pages {
     queued_writes: u32,
     /// The allocations that are yet to be cleared: each one's end, by its start.
     blank: FxHashMap<u64, u64>,
-}
-
-/// The page that holds all of a small transfer.
-fn page_of(allocation: &Range<u64>, address: u64, length: usize) -> Option<Range<u64>> {
-    let start = address - (address - allocation.start) % PAGE;
-    let end = (start + PAGE).min(allocation.end);
-    (length <= SMALL && address + length as u64 <= end).then_some(start..end)
+    /// The starts of the allocations that another library may use at any time. Nothing of them stays on the host.
+    lent: FxHashSet<u64>,
 }
 
 impl Pages {
+    /// The page that holds all of a small transfer.
+    fn page_of(&self, allocation: &Range<u64>, address: u64, length: usize) -> Option<Range<u64>> {
+        let start = address - (address - allocation.start) % PAGE;
+        let end = (start + PAGE).min(allocation.end);
+        let fits = length <= SMALL && address + length as u64 <= end;
+        (fits && !self.lent.contains(&allocation.start)).then_some(start..end)
+    }
+
+    pub fn lend(&mut self, driver: &mut dyn Driver, allocation: &Range<u64>) -> Result<()> {
+        self.lent.insert(allocation.start);
+        self.publish(driver)?;
+        driver.wait()
+    }
+
     pub fn clear_later(&mut self, allocation: &Range<u64>) {
         self.blank.insert(allocation.start, allocation.end);
     }
@@ -60,7 +69,7 @@ impl Pages {
         into: &mut [u8],
     ) -> Result<()> {
         self.clear(driver, allocation, 0)?;
-        let Some(range) = page_of(allocation, address, into.len()) else {
+        let Some(range) = self.page_of(allocation, address, into.len()) else {
             self.flush(driver)?;
             return driver.read(address, into);
         };
@@ -69,7 +78,7 @@ impl Pages {
     }
 
     pub fn write(&mut self, driver: &mut dyn Driver, allocation: &Range<u64>, address: u64, from: &[u8]) -> Result<()> {
-        let page = page_of(allocation, address, from.len());
+        let page = self.page_of(allocation, address, from.len());
         self.clear(driver, allocation, if address == allocation.start { from.len() } else { 0 })?;
         let Some(range) = page else {
             self.flush(driver)?;
@@ -119,8 +128,11 @@ impl Pages {
             .try_for_each(|(start, page)| driver.write(start, &page.bytes))
     }
 
-    pub fn discard(&mut self, allocation: &Range<u64>) {
+    /// Makes an allocation ready to be handed out again.
+    pub fn discard(&mut self, driver: &mut dyn Driver, allocation: &Range<u64>) -> Result<()> {
         self.blank.remove(&allocation.start);
         self.pages.retain(|start, _| !allocation.contains(start));
+        // A borrower may let go while its own queue still works on the memory.
+        if self.lent.remove(&allocation.start) { driver.wait_for_all() } else { Ok(()) }
     }
 }

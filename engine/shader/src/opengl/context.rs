@@ -1,86 +1,46 @@
-//! An OpenGL 4.5 context with no window, and the commands that run in it. All of it stays on one thread.
+//! The commands that run in an OpenGL context. All of it stays on one thread.
 
 use std::ffi::c_void;
 use std::num::NonZero;
 use std::ops::Range;
 
 use fieldnote_passes::gpu::{Bindings, Target};
-use fieldnote_runtime::gpu::{Capabilities, Pipeline};
+use fieldnote_runtime::gpu::{Capabilities, Pipeline, lost};
 use fieldnote_runtime::{Arch, Error, Result, host};
 use glow::HasContext;
-use khronos_egl as egl;
 use rustc_hash::FxHashMap;
+
+use super::display::Egl;
 
 /// An address is a buffer's name times this, plus an offset.
 const SPACING: u64 = 1 << 40;
+/// OpenGL does not tell this limit, and drivers keep a buffer's size or a binding's offset in 32 bits.
+const MAX_BUFFER: u64 = (4 << 30) - 256;
+/// The size of the buffer that reads go through.
+const STAGING: usize = 8 << 20;
 
 const INT64: &str = "GL_ARB_gpu_shader_int64";
 const ATOMIC_INT64: &str = "GL_NV_shader_atomic_int64";
 const ATOMIC_FLOATS: [&str; 2] = ["GL_NV_shader_atomic_float", "GL_NV_shader_atomic_float64"];
 
-type Egl = egl::DynamicInstance<egl::EGL1_5>;
-
-/// The buffer commands, which glow has only with offsets of 32 bits, or not at all.
-struct BufferCalls {
+/// The commands that glow has only with offsets of 32 bits, or not at all.
+struct Calls {
     storage: unsafe extern "system" fn(u32, isize, *const c_void, u32),
     map: unsafe extern "system" fn(u32, isize, isize, u32) -> *mut c_void,
     clear: unsafe extern "system" fn(u32, u32, isize, isize, u32, u32, *const c_void),
     write: unsafe extern "system" fn(u32, isize, isize, *const u8),
     read: unsafe extern "system" fn(u32, isize, isize, *mut u8),
+    copy: unsafe extern "system" fn(u32, u32, isize, isize, isize),
     bind: unsafe extern "system" fn(u32, u32, u32, isize, isize),
+    reset_status: unsafe extern "system" fn() -> u32,
 }
 
 pub(super) struct Context {
     gl: glow::Context,
-    buffers: BufferCalls,
+    calls: Calls,
+    staging: u32,
     /// Where each program takes its arguments.
     locations: FxHashMap<Pipeline, glow::UniformLocation>,
-}
-
-fn failed(call: &str) -> impl FnOnce(egl::Error) -> Error {
-    move |error| Error::Device(format!("{call} failed: {error}"))
-}
-
-/// # Safety
-/// `F` must be the type of a pointer to the function with this name.
-unsafe fn function<F>(egl: &Egl, name: &str) -> Result<F> {
-    let address = egl.get_proc_address(name).ok_or_else(|| Error::Device(format!("the driver lacks {name}")))?;
-    // SAFETY: the caller's promise.
-    Ok(unsafe { std::mem::transmute_copy(&address) })
-}
-
-/// Makes a context current on this thread.
-fn make_current(egl: &Egl) -> Result<()> {
-    const PLATFORM_DEVICE: egl::Enum = 0x313F;
-    // SAFETY: the functions have these types, the list has the room that is stated, and EGL made the handles.
-    let display = unsafe {
-        let query: unsafe extern "system" fn(i32, *mut *mut c_void, *mut i32) -> u32 =
-            function(egl, "eglQueryDevicesEXT")?;
-        let describe: unsafe extern "system" fn(*mut c_void, i32) -> *const std::ffi::c_char =
-            function(egl, "eglQueryDeviceStringEXT")?;
-        let (mut devices, mut count) = (vec![std::ptr::null_mut(); 64], 0);
-        if query(devices.len() as i32, devices.as_mut_ptr(), &mut count) == egl::FALSE {
-            return Err(Error::Device("no OpenGL driver is installed".into()));
-        }
-        devices.truncate(count as usize);
-        let is_software = |&device: &*mut c_void| {
-            let extensions = describe(device, egl::EXTENSIONS);
-            !extensions.is_null()
-                && std::ffi::CStr::from_ptr(extensions).to_string_lossy().contains("EGL_MESA_device_software")
-        };
-        let device = crate::choose(devices, is_software).map_err(Error::Device)?;
-        egl.get_platform_display(PLATFORM_DEVICE, device, &[egl::ATTRIB_NONE])
-            .map_err(failed("eglGetPlatformDisplay"))?
-    };
-    egl.initialize(display).map_err(failed("eglInitialize"))?;
-    egl.bind_api(egl::OPENGL_API).map_err(failed("eglBindAPI"))?;
-    let wanted = [egl::SURFACE_TYPE, egl::PBUFFER_BIT, egl::RENDERABLE_TYPE, egl::OPENGL_BIT, egl::NONE];
-    let config = egl.choose_first_config(display, &wanted).map_err(failed("eglChooseConfig"))?;
-    let config = config.ok_or_else(|| Error::Device("the device has no desktop OpenGL".into()))?;
-    let version = [egl::CONTEXT_MAJOR_VERSION, 4, egl::CONTEXT_MINOR_VERSION, 5, egl::NONE];
-    let context =
-        egl.create_context(display, config, None, &version).map_err(failed("making an OpenGL 4.5 context"))?;
-    egl.make_current(display, None, None, Some(context)).map_err(failed("eglMakeCurrent"))
 }
 
 fn split(address: u64) -> (u32, isize) {
@@ -93,22 +53,27 @@ fn program_of(pipeline: Pipeline) -> glow::Program {
 
 impl Context {
     pub fn new() -> Result<Context> {
-        // SAFETY: the library is EGL and stays loaded, the context is current, and the functions have these types.
-        unsafe {
-            let egl = Egl::load_required().map_err(|error| Error::Device(format!("EGL 1.5 is missing ({error})")))?;
-            let egl = Box::leak(Box::new(egl));
-            make_current(egl)?;
-            let gl = glow::Context::from_loader_function(|name| function(egl, name).unwrap_or(std::ptr::null()));
-            let buffers = BufferCalls {
-                storage: function(egl, "glNamedBufferStorage")?,
-                map: function(egl, "glMapNamedBufferRange")?,
-                clear: function(egl, "glClearNamedBufferSubData")?,
-                write: function(egl, "glNamedBufferSubData")?,
-                read: function(egl, "glGetNamedBufferSubData")?,
-                bind: function(egl, "glBindBufferRange")?,
+        let egl = Egl::load()?;
+        // SAFETY: the context is current, and the functions have these types.
+        egl.make_current(|| unsafe {
+            let gl = glow::Context::from_loader_function(|name| egl.function(name).unwrap_or(std::ptr::null()));
+            if !gl.supported_extensions().contains(INT64) {
+                return Err(Error::Unsupported(format!("{} lacks {INT64}", gl.get_parameter_string(glow::RENDERER))));
+            }
+            let calls = Calls {
+                storage: egl.function("glNamedBufferStorage")?,
+                map: egl.function("glMapNamedBufferRange")?,
+                clear: egl.function("glClearNamedBufferSubData")?,
+                write: egl.function("glNamedBufferSubData")?,
+                read: egl.function("glGetNamedBufferSubData")?,
+                copy: egl.function("glCopyNamedBufferSubData")?,
+                bind: egl.function("glBindBufferRange")?,
+                reset_status: egl.function("glGetGraphicsResetStatus")?,
             };
-            Ok(Context { gl, buffers, locations: FxHashMap::default() })
-        }
+            let mut context = Context { gl, calls, staging: 0, locations: FxHashMap::default() };
+            context.staging = split(context.pin(STAGING as u64, glow::MAP_READ_BIT)?).0;
+            Ok(context)
+        })
     }
 
     /// Also returns the extensions that shaders are to enable.
@@ -118,9 +83,6 @@ impl Context {
         // SAFETY: the context is current.
         unsafe {
             let (name, limit) = (gl.get_parameter_string(glow::RENDERER), |name| gl.get_parameter_i64(name) as u64);
-            if !has(INT64) {
-                return Err(Error::Device(format!("{name} lacks {INT64}")));
-            }
             let is_software = ["llvmpipe", "softpipe"].iter().any(|driver| name.contains(driver));
             let count =
                 limit(glow::MAX_COMPUTE_SHADER_STORAGE_BLOCKS).min(limit(glow::MAX_SHADER_STORAGE_BUFFER_BINDINGS));
@@ -137,20 +99,19 @@ impl Context {
                 }),
                 resident_groups: crate::resident_groups(is_software),
                 max_groups: gl.get_parameter_indexed_i32(glow::MAX_COMPUTE_WORK_GROUP_COUNT, 0) as u32,
+                max_group_size: limit(glow::MAX_COMPUTE_WORK_GROUP_INVOCATIONS) as u32,
+                shared_bytes: limit(glow::MAX_COMPUTE_SHARED_MEMORY_SIZE) as u32,
             };
             let own_bytes = if has("GL_NVX_gpu_memory_info") { limit(GPU_MEMORY_KIB) << 10 } else { 0 };
             let extensions: Vec<_> =
                 [INT64, ATOMIC_INT64].into_iter().chain(ATOMIC_FLOATS).filter(|name| has(name)).collect();
-            let driver = gl.get_parameter_string(glow::VERSION);
-            // OpenGL does not tell this limit. Mesa keeps a buffer's size in 32 bits.
-            let max_buffer_bytes = if driver.contains("Mesa") { (4 << 30) - 256 } else { SPACING / 2 };
             let capabilities = Capabilities {
                 arch: Arch::OpenGl,
                 name,
-                driver,
+                driver: gl.get_parameter_string(glow::VERSION),
                 dialect: extensions.join(" "),
                 memory_bytes: if own_bytes > 0 { own_bytes } else { host::memory_bytes() },
-                max_buffer_bytes,
+                max_buffer_bytes: MAX_BUFFER,
                 max_argument_bytes: 4 * limit(glow::MAX_COMPUTE_UNIFORM_COMPONENTS) as usize,
                 target,
             };
@@ -162,8 +123,18 @@ impl Context {
         // SAFETY: the context is current.
         match unsafe { self.gl.get_error() } {
             glow::NO_ERROR => Ok(()),
+            glow::CONTEXT_LOST => Err(lost(format!("{call} failed"))),
             glow::OUT_OF_MEMORY => Err(Error::Device(format!("{call} ran out of memory"))),
             error => Err(Error::Device(format!("{call} failed with error {error:#06x}"))),
+        }
+    }
+
+    /// As `check`, after a call that has waited for the device. Only asking is sure to show a reset.
+    fn check_wait(&self, call: &str) -> Result<()> {
+        // SAFETY: the context is current.
+        match unsafe { (self.calls.reset_status)() } {
+            glow::NO_ERROR => self.check(call),
+            _ => Err(lost("the driver has reset it")),
         }
     }
 
@@ -171,7 +142,7 @@ impl Context {
         // SAFETY: the context is current, and the storage starts with no data.
         unsafe {
             let buffer = self.gl.create_named_buffer().map_err(Error::Device)?;
-            (self.buffers.storage)(buffer.0.get(), bytes as isize, std::ptr::null(), flags);
+            (self.calls.storage)(buffer.0.get(), bytes as isize, std::ptr::null(), flags);
             match self.gl.get_error() {
                 glow::NO_ERROR => Ok(Some(u64::from(buffer.0.get()) * SPACING)),
                 error => {
@@ -181,6 +152,12 @@ impl Context {
                 }
             }
         }
+    }
+
+    /// Makes a buffer in the host's memory.
+    fn pin(&self, bytes: u64, flags: u32) -> Result<u64> {
+        let address = self.create(bytes, flags | glow::CLIENT_STORAGE_BIT)?;
+        address.ok_or_else(|| Error::Device("there is no free memory to pin".into()))
     }
 
     pub fn reserve(&self, bytes: u64) -> Result<Option<u64>> {
@@ -197,10 +174,9 @@ impl Context {
     /// Returns the word's address on the device and on the host.
     pub fn signal(&self) -> Result<(u64, usize)> {
         let mapped = glow::MAP_WRITE_BIT | glow::MAP_PERSISTENT_BIT | glow::MAP_COHERENT_BIT;
-        let address = self.create(4, mapped | glow::CLIENT_STORAGE_BIT)?;
-        let address = address.ok_or_else(|| Error::Device("there is no free memory to pin".into()))?;
+        let address = self.pin(4, mapped)?;
         // SAFETY: the buffer was made for this mapping.
-        let pointer = unsafe { (self.buffers.map)(split(address).0, 0, 4, mapped) };
+        let pointer = unsafe { (self.calls.map)(split(address).0, 0, 4, mapped) };
         self.check("glMapNamedBufferRange").map(|()| (address, pointer as usize))
     }
 
@@ -208,7 +184,7 @@ impl Context {
         let ((buffer, offset), bytes) = (split(range.start), (range.end - range.start) as isize);
         // SAFETY: no data means zeros, and the driver checks the range.
         unsafe {
-            (self.buffers.clear)(
+            (self.calls.clear)(
                 buffer,
                 glow::R32UI,
                 offset,
@@ -224,15 +200,21 @@ impl Context {
     pub fn write(&self, address: u64, from: &[u8]) -> Result<()> {
         let (buffer, offset) = split(address);
         // SAFETY: the slice has this length, and the driver checks the range.
-        unsafe { (self.buffers.write)(buffer, offset, from.len() as isize, from.as_ptr()) };
+        unsafe { (self.calls.write)(buffer, offset, from.len() as isize, from.as_ptr()) };
         self.check("glNamedBufferSubData")
     }
 
+    /// NVIDIA's driver moves a buffer that the host reads out of the device's memory, so only a copy is read.
     pub fn read(&self, address: u64, into: &mut [u8]) -> Result<()> {
-        let (buffer, offset) = split(address);
-        // SAFETY: the slice has this length, and the driver checks the range.
-        unsafe { (self.buffers.read)(buffer, offset, into.len() as isize, into.as_mut_ptr()) };
-        self.check("glGetNamedBufferSubData")
+        let (buffer, start) = split(address);
+        for (chunk, offset) in into.chunks_mut(STAGING).zip((start..).step_by(STAGING)) {
+            // SAFETY: the slice has this length, and the driver checks the ranges.
+            unsafe {
+                (self.calls.copy)(buffer, self.staging, offset, 0, chunk.len() as isize);
+                (self.calls.read)(self.staging, 0, chunk.len() as isize, chunk.as_mut_ptr());
+            }
+        }
+        self.check_wait("glGetNamedBufferSubData")
     }
 
     pub fn load(&mut self, source: &str) -> Result<Pipeline> {
@@ -284,7 +266,7 @@ impl Context {
             gl.uniform_4_u32_slice(self.locations.get(&pipeline), arguments);
             for (number, range) in (0..).zip(bindings) {
                 let (buffer, offset) = split(range.start);
-                (self.buffers.bind)(
+                (self.calls.bind)(
                     glow::SHADER_STORAGE_BUFFER,
                     number,
                     buffer,
@@ -305,6 +287,6 @@ impl Context {
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the context is current.
         unsafe { self.gl.finish() };
-        self.check("glFinish")
+        self.check_wait("glFinish")
     }
 }

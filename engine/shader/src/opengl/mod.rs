@@ -2,15 +2,15 @@
 //! commands. That also leaves any context of the user's alone.
 
 mod context;
+mod display;
 mod writer;
 
 use std::ops::Range;
-use std::sync::OnceLock;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 use fieldnote_passes::gpu::Kernel;
-use fieldnote_runtime::gpu::{Compiler, Dispatch, Driver, Gpu, Pipeline};
-use fieldnote_runtime::{Error, Result};
+use fieldnote_runtime::gpu::{self, Compiler, Dispatch, Driver, Gpu, Pipeline};
+use fieldnote_runtime::{Arch, Error, Result};
 
 use context::Context;
 
@@ -23,8 +23,7 @@ const HEAVY_WORK: u64 = 1 << 26;
 
 /// The device, which is opened at the first call, or the reason why there is none.
 pub fn open() -> Result<&'static Gpu> {
-    static GPU: OnceLock<std::result::Result<&'static Gpu, String>> = OnceLock::new();
-    GPU.get_or_init(|| connect().map_err(|error| error.to_string())).clone().map_err(Error::Device)
+    gpu::open(Arch::OpenGl, connect)
 }
 
 struct Worker {
@@ -41,7 +40,7 @@ struct Remote {
     extensions: Vec<&'static str>,
 }
 
-fn lost<E>(_: E) -> Error {
+fn ended<E>(_: E) -> Error {
     Error::Device("the OpenGL thread has ended".into())
 }
 
@@ -56,8 +55,8 @@ fn connect() -> Result<&'static Gpu> {
         Err(error) => drop(answer.send(Err(error))),
     };
     // The driver's compiler recurses over long expressions.
-    std::thread::Builder::new().name("fieldnote-gl".into()).stack_size(256 << 20).spawn(serve).map_err(lost)?;
-    let (capabilities, extensions) = answers.recv().map_err(lost)??;
+    std::thread::Builder::new().name("fieldnote-gl".into()).stack_size(256 << 20).spawn(serve).map_err(ended)?;
+    let (capabilities, extensions) = answers.recv().map_err(ended)??;
     let remote = Remote { commands, extensions };
     Gpu::new(capabilities, Box::new(remote.clone()), Box::new(remote))
 }
@@ -66,7 +65,7 @@ impl Remote {
     /// Queues a command. If it fails, so does the next `call`.
     fn send(&self, command: impl FnOnce(&mut Context) -> Result<()> + Send + 'static) -> Result<()> {
         let run = |worker: &mut Worker| worker.failure = worker.failure.take().or(command(&mut worker.context).err());
-        self.commands.send(Box::new(run)).map_err(lost)
+        self.commands.send(Box::new(run)).map_err(ended)
     }
 
     /// Returns only when the command has run, or never will.
@@ -75,8 +74,8 @@ impl Remote {
         let run = move |worker: &mut Worker| {
             drop(answer.send(worker.failure.take().map_or_else(|| command(&mut worker.context), Err)))
         };
-        self.commands.send(Box::new(run)).map_err(lost)?;
-        answers.recv().map_err(lost)?
+        self.commands.send(Box::new(run)).map_err(ended)?;
+        answers.recv().map_err(ended)?
     }
 }
 
@@ -135,7 +134,8 @@ impl Driver for Remote {
     }
 
     fn unload(&mut self, pipeline: Pipeline) -> Result<()> {
-        self.send(move |context| context.unload(pipeline))
+        // This happens as Python ends, and the thread must not be inside the driver when that is torn down.
+        self.call(move |context| context.unload(pipeline))
     }
 
     fn wait(&mut self) -> Result<()> {

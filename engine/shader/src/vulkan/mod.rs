@@ -5,11 +5,10 @@ mod queue;
 mod writer;
 
 use std::ffi::{CStr, c_void};
-use std::sync::OnceLock;
 
 use ash::vk::{self, Handle};
 use fieldnote_passes::gpu::{Kernel, Target};
-use fieldnote_runtime::gpu::{Capabilities, Compiler, Gpu, Pipeline, validates};
+use fieldnote_runtime::gpu::{self, Capabilities, Compiler, Gpu, Pipeline, lost, validates};
 use fieldnote_runtime::{Arch, Error, Result, host};
 use parking_lot::Mutex;
 
@@ -17,9 +16,8 @@ use module::Dialect;
 
 /// The device, which is opened at the first call, or the reason why there is none.
 pub fn open() -> Result<&'static Gpu> {
-    static GPU: OnceLock<std::result::Result<&'static Gpu, String>> = OnceLock::new();
     // SAFETY: each call gets handles that earlier ones made, and structures that outlive it.
-    GPU.get_or_init(|| unsafe { connect() }.map_err(|error| error.to_string())).clone().map_err(Error::Device)
+    gpu::open(Arch::Vulkan, || unsafe { connect() })
 }
 
 /// What the validation layer has said since the last check.
@@ -41,7 +39,10 @@ fn checked<T>(call: &str, outcome: ash::prelude::VkResult<T>) -> Result<T> {
     if !complaints.is_empty() {
         return Err(Error::Device(format!("Vulkan's validation layer says: {}", complaints.join("\n"))));
     }
-    outcome.map_err(|error| Error::Device(format!("{call} failed: {error}")))
+    outcome.map_err(|error| match error {
+        vk::Result::ERROR_DEVICE_LOST => lost(format!("{call} failed")),
+        _ => Error::Device(format!("{call} failed: {error}")),
+    })
 }
 
 unsafe fn create_instance() -> Result<ash::Instance> {
@@ -81,6 +82,13 @@ fn owned<E>(name: std::result::Result<&CStr, E>) -> String {
     name.unwrap_or_default().to_string_lossy().into_owned()
 }
 
+unsafe fn has_extension(instance: &ash::Instance, physical: vk::PhysicalDevice, name: &CStr) -> Result<bool> {
+    // SAFETY: as in `open`.
+    let extensions = unsafe { instance.enumerate_device_extension_properties(physical) };
+    let extensions = checked("vkEnumerateDeviceExtensionProperties", extensions)?;
+    Ok(extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name)))
+}
+
 /// Makes a device with those features that kernels can use, and returns it with the family of its one queue.
 unsafe fn create_device(
     instance: &ash::Instance,
@@ -90,10 +98,8 @@ unsafe fn create_device(
 ) -> Result<(ash::Device, u32)> {
     // SAFETY: as in `open`.
     unsafe {
-        let extensions =
-            checked("vkEnumerateDeviceExtensionProperties", instance.enumerate_device_extension_properties(physical))?;
         let float_extension = ash::ext::shader_atomic_float::NAME;
-        let has_floats = extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(float_extension));
+        let has_floats = has_extension(instance, physical, float_extension)?;
         let (mut v11, mut v12) =
             (vk::PhysicalDeviceVulkan11Features::default(), vk::PhysicalDeviceVulkan12Features::default());
         let mut floats = vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT::default();
@@ -107,7 +113,7 @@ unsafe fn create_device(
             [("bufferDeviceAddress", v12.buffer_device_address), ("shaderInt64", v10.shader_int64)]
         {
             if present == vk::FALSE {
-                return Err(Error::Device(format!("{name} lacks the feature {feature}")));
+                return Err(Error::Unsupported(format!("{name} lacks the feature {feature}")));
             }
         }
         let small =
@@ -129,8 +135,12 @@ unsafe fn create_device(
             .shader_buffer_int64_atomics(target.atomics_64);
         floats.p_next = std::ptr::null_mut();
         let families = instance.get_physical_device_queue_family_properties(physical);
-        let family = families.iter().position(|family| family.queue_flags.contains(vk::QueueFlags::COMPUTE));
-        let family = family.ok_or_else(|| Error::Device(format!("{name} has no compute queue")))? as u32;
+        // A queue that cannot draw runs beside the desktop's, and drivers give its kernels more time.
+        let has = |number: usize, flag| families[number].queue_flags.contains(flag);
+        let family = (0..families.len())
+            .filter(|&number| has(number, vk::QueueFlags::COMPUTE))
+            .min_by_key(|&number| has(number, vk::QueueFlags::GRAPHICS));
+        let family = family.ok_or_else(|| Error::Unsupported(format!("{name} has no compute queue")))? as u32;
         let queues = [vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[0.5])];
         let mut info = vk::DeviceCreateInfo::default()
             .queue_create_infos(&queues)
@@ -150,35 +160,42 @@ unsafe fn connect() -> Result<&'static Gpu> {
     // SAFETY: as in `open`.
     unsafe {
         let instance = create_instance()?;
-        let physical =
-            crate::choose(checked("vkEnumeratePhysicalDevices", instance.enumerate_physical_devices())?, |&device| {
-                let properties = instance.get_physical_device_properties(device);
-                let order = [Kind::DISCRETE_GPU, Kind::INTEGRATED_GPU, Kind::VIRTUAL_GPU, Kind::OTHER, Kind::CPU];
-                (
-                    properties.api_version < vk::API_VERSION_1_2,
-                    order.iter().position(|&kind| kind == properties.device_type),
-                )
-            });
-        let physical = physical.map_err(Error::Device)?;
+        let order = [Kind::DISCRETE_GPU, Kind::INTEGRATED_GPU, Kind::VIRTUAL_GPU, Kind::OTHER, Kind::CPU];
+        crate::open_best(
+            checked("vkEnumeratePhysicalDevices", instance.enumerate_physical_devices())?,
+            |&device| order.iter().position(|&it| it == instance.get_physical_device_properties(device).device_type),
+            |device| connect_to(&instance, device),
+        )
+    }
+}
+
+unsafe fn connect_to(instance: &ash::Instance, physical: vk::PhysicalDevice) -> Result<&'static Gpu> {
+    // SAFETY: as in `open`.
+    unsafe {
         let v10 = instance.get_physical_device_properties(physical);
-        let (name, is_software) = (owned(v10.device_name_as_c_str()), v10.device_type == Kind::CPU);
+        let (name, is_software) = (owned(v10.device_name_as_c_str()), v10.device_type == vk::PhysicalDeviceType::CPU);
         if v10.api_version < vk::API_VERSION_1_2 {
-            return Err(Error::Device(format!("{name} has no Vulkan 1.2")));
+            return Err(Error::Unsupported(format!("{name} has no Vulkan 1.2")));
         }
         let (mut v11, mut v12) =
             (vk::PhysicalDeviceVulkan11Properties::default(), vk::PhysicalDeviceVulkan12Properties::default());
-        instance.get_physical_device_properties2(
-            physical,
-            &mut vk::PhysicalDeviceProperties2::default().push_next(&mut v11).push_next(&mut v12),
-        );
+        let mut buffers = vk::PhysicalDeviceMaintenance4Properties::default().max_buffer_size(u64::MAX);
+        let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut v11).push_next(&mut v12);
+        if has_extension(instance, physical, ash::khr::maintenance4::NAME)? {
+            properties = properties.push_next(&mut buffers);
+        }
+        instance.get_physical_device_properties2(physical, &mut properties);
         let mut target = Target {
             is_shader: true,
             is_software,
             resident_groups: crate::resident_groups(is_software),
             max_groups: v10.limits.max_compute_work_group_count[0],
+            max_group_size: v10.limits.max_compute_work_group_size[0]
+                .min(v10.limits.max_compute_work_group_invocations),
+            shared_bytes: v10.limits.max_compute_shared_memory_size,
             ..Target::default()
         };
-        let (device, family) = create_device(&instance, physical, &name, &mut target)?;
+        let (device, family) = create_device(instance, physical, &name, &mut target)?;
 
         let keeps_specials =
             [v12.shader_signed_zero_inf_nan_preserve_float32, v12.shader_signed_zero_inf_nan_preserve_float64];
@@ -206,7 +223,7 @@ unsafe fn connect() -> Result<&'static Gpu> {
             dialect: format!("{dialect:?}"),
             // A software driver's heap has a made-up size.
             memory_bytes: if is_software { host::memory_bytes() } else { heap_bytes },
-            max_buffer_bytes: v11.max_memory_allocation_size.min(heap_bytes),
+            max_buffer_bytes: v11.max_memory_allocation_size.min(buffers.max_buffer_size).min(heap_bytes),
             max_argument_bytes: 1 << 20,
             target,
         };

@@ -17,6 +17,9 @@ const STAGING: usize = 4 << 20;
 const BATCH_WORK: u64 = 1 << 26;
 const COMMAND_WORK: u64 = BATCH_WORK / 64;
 
+const OUT_OF_MEMORY: [vk::Result; 3] =
+    [vk::Result::ERROR_OUT_OF_DEVICE_MEMORY, vk::Result::ERROR_OUT_OF_HOST_MEMORY, vk::Result::ERROR_TOO_MANY_OBJECTS];
+
 struct Buffer {
     handle: vk::Buffer,
     memory: vk::DeviceMemory,
@@ -81,10 +84,10 @@ impl Queue {
         let usage = Usage::STORAGE_BUFFER | Usage::SHADER_DEVICE_ADDRESS | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
         // SAFETY: the memory is allocated as the buffer requires, and nothing uses either before they are bound.
         unsafe {
-            let handle = checked(
-                "vkCreateBuffer",
-                device.create_buffer(&vk::BufferCreateInfo::default().size(bytes).usage(usage), None),
-            )?;
+            let handle = match device.create_buffer(&vk::BufferCreateInfo::default().size(bytes).usage(usage), None) {
+                Err(error) if OUT_OF_MEMORY.contains(&error) => return Ok(None),
+                outcome => checked("vkCreateBuffer", outcome)?,
+            };
             let needs = device.get_buffer_memory_requirements(handle);
             let find = |&kind| {
                 let mut types = self.memory.memory_types_as_slice().iter().enumerate();
@@ -102,7 +105,7 @@ impl Queue {
                 .memory_type_index(kind as u32)
                 .push_next(&mut addressed);
             let memory = match device.allocate_memory(&info, None) {
-                Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY | vk::Result::ERROR_OUT_OF_HOST_MEMORY) => {
+                Err(error) if OUT_OF_MEMORY.contains(&error) => {
                     device.destroy_buffer(handle, None);
                     return Ok(None);
                 }

@@ -18,7 +18,7 @@ fn simulated(target: Target) -> Arc<dyn Device> {
         memory_bytes: 1 << 30,
         max_buffer_bytes: 1 << 30,
         max_argument_bytes: 4096,
-        target: Target { is_shader: true, f64: true, resident_groups: 3, max_groups: 2, ..target },
+        target: Target { is_shader: true, f64: true, resident_groups: 3, max_groups: 2, max_group_size: 256, ..target },
     };
     Arc::new(Simulator::open(capabilities, |_| Ok(Vec::new())).unwrap())
 }
