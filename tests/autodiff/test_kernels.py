@@ -176,3 +176,12 @@ def test_ndarrays_and_their_gradients_in_kernels():
     square.grad(a, b)
     descend(a)
     np.testing.assert_array_equal(a.to_numpy(), np.full((30, 2), 1.5))
+
+
+def test_frexp(x, loss, check):
+    @ti.kernel
+    def program():
+        for i in x:
+            loss[None] += ti.frexp(100 * x[i])[0] ** 2
+
+    check(program)

@@ -218,3 +218,46 @@ def test_misuse(x, loss):
         pass
     with pytest.raises(ti.ad.GradientError, match="`seed`"), ti.ad.FwdMode(loss, x):
         pass
+
+
+def test_a_scratch_field_left_out_beside_one_with_a_gradient_is_a_constant(x, loss):
+    volume, strain = ti.field(float, 20), ti.field(float, 20, needs_grad=True)
+
+    @ti.kernel
+    def energy():
+        for i in x:
+            volume[i], strain[i] = x[i], x[i] - 1
+        for i in x:
+            loss[None] += volume[i] * strain[i] ** 2
+
+    with pytest.warns(UserWarning, match="`volume` counts as a constant"), ti.ad.Tape(loss):
+        energy()
+    np.testing.assert_allclose(x.grad.to_numpy(), 2 * x.to_numpy() * (x.to_numpy() - 1))
+
+
+def test_a_constant_that_no_grad_assigns_cuts_the_gradient(x, loss, check):
+    y = ti.field(float, 20, needs_grad=True, needs_dual=True)
+
+    @ti.ad.no_grad
+    @ti.kernel
+    def pin(first: int):
+        for i in range(first, 20):
+            y[i] = 0.5
+
+    def program():
+        wave(x, y)
+        pin(7)
+        score(y, loss)
+
+    check(program, [y])
+
+
+def test_routines_that_python_drives_are_refused(x, loss):
+    y = ti.field(float, 20)
+    with pytest.raises(ti.ad.GradientError, match="MatrixFreeCG has no derivative"), ti.ad.Tape(loss):
+        ti.linalg.MatrixFreeCG(ti.linalg.LinearOperator(wave), x, y)
+    with pytest.raises(ti.ad.GradientError, match="parallel_sort"), ti.ad.Tape(loss):
+        ti.algorithms.parallel_sort(x)
+    with ti.ad.Tape(loss):
+        ti.ad.no_grad(ti.algorithms.parallel_sort)(x)
+    assert (np.diff(x.to_numpy()) > 0).all()

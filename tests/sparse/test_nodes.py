@@ -233,3 +233,25 @@ def test_misuse_is_named(arch):
         ti.root.bitmasked(ti.ijk, 2048)
     with pytest.raises(ValueError, match="without a copy"):
         np.asarray(x, copy=False)
+
+
+@pytest.mark.parametrize("kind", ["pointer", "packed"])
+def test_an_assignment_that_folds_into_one_cell_is_a_reduction(arch, kind):
+    if kind == "packed":
+        best, word = ti.field(ti.types.quant.int(24)), ti.BitpackedFields(32)
+        word.place(best)
+        ti.root.dense(ti.i, 4).place(word)
+    else:
+        best = ti.field(ti.i32)
+        ti.root.pointer(ti.i, 4).place(best)
+
+    @ti.kernel
+    def fold(count: int):
+        for i in range(count):
+            if i % 7 == 0:
+                continue
+            best[1] = ti.max(best[1], i * 389 % 1009)
+            best[2] = best[2] + 1
+
+    fold(700)
+    assert (best[1], best[2]) == (max(i * 389 % 1009 for i in range(700) if i % 7), 600)

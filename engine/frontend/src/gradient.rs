@@ -19,6 +19,15 @@ pub enum Mode {
 pub struct Derivatives {
     storages: Mutex<[Option<Arc<Storage>>; 2]>,
     is_derivative: AtomicBool,
+    is_watched: AtomicBool,
+}
+
+static IS_ANY_WATCHED: AtomicBool = AtomicBool::new(false);
+
+/// Whether any field ever was [watched](Derivatives::watch).
+#[inline]
+pub fn is_any_watched() -> bool {
+    IS_ANY_WATCHED.load(Relaxed)
 }
 
 impl Derivatives {
@@ -27,7 +36,25 @@ impl Derivatives {
         self.storages.lock()[mode as usize].clone().filter(|storage| storage.placed().is_some())
     }
 
+    pub fn has(&self, mode: Mode) -> bool {
+        self.get(mode).is_some()
+    }
+
+    /// Asks that writes to this field be remembered, since a gradient may depend on it.
+    pub fn watch(&self) {
+        self.is_watched.store(true, Relaxed);
+        IS_ANY_WATCHED.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_watched(&self) -> bool {
+        self.is_watched.load(Relaxed)
+    }
+
     pub fn set(&self, mode: Mode, storage: Arc<Storage>) {
+        if mode == Mode::Reverse {
+            [self, &storage.derivatives].into_iter().for_each(Derivatives::watch);
+        }
         storage.derivatives.is_derivative.store(true, Relaxed);
         self.storages.lock()[mode as usize] = Some(storage);
     }

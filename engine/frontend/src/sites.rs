@@ -94,6 +94,8 @@ pub enum Note {
     Overflow(&'static str),
     /// The mark of `ti.stop_grad` on this array.
     StopGradient(fieldnote_ir::ArrayId),
+    /// The mark of a factorisation, whose derivative has a rule of its own.
+    Factors(fieldnote_passes::autodiff::Factors),
 }
 
 pub struct SiteInfo {

@@ -50,6 +50,7 @@ pub struct Storage {
     freed: AtomicBool,
     member: OnceLock<Member>,
     pub derivatives: Derivatives,
+    this: Weak<Storage>,
 }
 
 static LIVING: Mutex<Vec<Weak<Storage>>> = Mutex::new(Vec::new());
@@ -62,7 +63,16 @@ pub fn living() -> Vec<Arc<Storage>> {
 impl Storage {
     pub fn new(ty: Ty, element: Shape) -> Arc<Storage> {
         let (placement, tensor, freed, member, derivatives) = Default::default();
-        let storage = Arc::new(Storage { ty, element, placement, tensor, freed, member, derivatives });
+        let storage = Arc::new_cyclic(|this| Storage {
+            ty,
+            element,
+            placement,
+            tensor,
+            freed,
+            member,
+            derivatives,
+            this: this.clone(),
+        });
         let mut living = LIVING.lock();
         if living.len() == living.capacity() {
             living.retain(|storage| storage.strong_count() > 0);
@@ -71,6 +81,10 @@ impl Storage {
         }
         living.push(Arc::downgrade(&storage));
         storage
+    }
+
+    pub fn downgrade(&self) -> Weak<Storage> {
+        self.this.clone()
     }
 
     /// Another of zeros, with the same placement.

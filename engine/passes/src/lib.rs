@@ -32,5 +32,6 @@ pub use hoist::hoist;
 pub use independence::as_parallel;
 pub use pipeline::{MAX_LOCAL_BYTES, Options, Refusal, clean_up, lower, optimize, plan, with_deep_stack};
 pub use rewrite::{rewrite, rewrite_block};
+pub use sharing::expose_reductions;
 pub use split::Plan;
 pub use task::{ArraySource, Task};

@@ -17,8 +17,7 @@ pub(crate) fn resolve(mut kernel: Program) -> Result<Program, Refusal> {
     for inst in &mut body.insts {
         let Op::Parallel(parallel) = &mut inst.op else { continue };
         let block = &mut parallel.body;
-        let is_fixed = |place: &Place| place.indices.iter().all(|&index| b.leaf(index).is_some());
-        if block.any(|op| matches!(op, Op::Store(place, _) if is_fixed(place))) {
+        if block.any(|op| fixed_store(&b, op).is_some()) {
             find_reductions(&mut b, block);
         }
         for array in outer_locals_written(&b, block) {
@@ -30,6 +29,29 @@ pub(crate) fn resolve(mut kernel: Program) -> Result<Program, Refusal> {
     }
     b.body = body;
     Ok(if copied { promote(b.into_program(), Indices::Constant) } else { b.into_program() })
+}
+
+/// Finds reductions ahead of the pipeline, for a caller that is about to rewrite the accesses to these arrays.
+pub fn expose_reductions(kernel: Program, is_rewritten: impl Fn(ArrayId) -> bool) -> Program {
+    let is_candidate = |op: &Op| fixed_store(&kernel, op).is_some_and(&is_rewritten);
+    if !kernel.body.any(|op| matches!(op, Op::Parallel(parallel) if parallel.body.any(is_candidate))) {
+        return kernel;
+    }
+    let mut b = Builder::resume(promote(crate::exits::structure(kernel), Indices::Constant));
+    let mut body = std::mem::take(&mut b.body);
+    for inst in &mut body.insts {
+        if let Op::Parallel(parallel) = &mut inst.op {
+            find_reductions(&mut b, &mut parallel.body);
+        }
+    }
+    b.body = body;
+    b.into_program()
+}
+
+/// The array of a store whose element is the same in every iteration.
+fn fixed_store(program: &Program, op: &Op) -> Option<ArrayId> {
+    let Op::Store(place, _) = op else { return None };
+    place.indices.iter().all(|&index| program.leaf(index).is_some()).then_some(place.array)
 }
 
 /// Rewrites `store p, op(load p, x)` as `atomic op p, op(identity, x)`, where all iterations mean the same `p`.

@@ -6,7 +6,7 @@ import sys
 from _weakrefset import WeakSet
 
 from . import _core, _snode
-from .exceptions import TaichiRuntimeError
+from .exceptions import GradientError, TaichiRuntimeError
 from .types import is_real
 
 TYPE_CHECKING = False
@@ -59,6 +59,16 @@ def copy_if_recording(target: Any, source: Any) -> bool:
     """Inside a tape or forward mode, copies in a way that has a derivative. Returns whether it did."""
     contexts = sys.modules.get("fieldnote.ad._contexts")
     return contexts is not None and bool(contexts.copy_differentiably(target, source))
+
+
+def refuse_if_recording(what: str) -> None:
+    """For a routine whose work a derivative cannot follow, since Python does part of it."""
+    contexts = sys.modules.get("fieldnote.ad._contexts")
+    if contexts is not None and contexts.current.context is not None and not contexts.current.context.is_paused:
+        raise GradientError(
+            f"{what} has no derivative: call it in a ti.ad.grad_replaced function, or in a ti.ad.no_grad one if its "
+            "result is meant as a constant"
+        )
 
 
 def require_floats(field: Any) -> None:

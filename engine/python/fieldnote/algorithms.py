@@ -6,6 +6,7 @@ import numpy as np
 
 import fieldnote as ti
 
+from ._derivatives import refuse_if_recording
 from .exceptions import TaichiRuntimeError, TaichiTypeError
 
 __all__ = ["PrefixSumExecutor", "parallel_sort"]
@@ -85,6 +86,8 @@ def parallel_sort(keys: Any, values: Any = None) -> None:
     length = _length(keys, "keys")
     if values is not None and _length(values, "values", of_scalars=False) != length:
         raise TaichiRuntimeError(f"there are {length} keys, but {values.shape[0]} values")
+    if any(ti.types.is_real(leaf.dtype) for it in (keys, values) if it is not None for leaf in it._leaves()):
+        refuse_if_recording("parallel_sort of floats")
     if values is None and ti.cfg.arch is ti.cpu:
         return keys.from_numpy(np.sort(np.asarray(keys)))  # type: ignore[no-any-return]
     order = _sorting_order(keys)

@@ -69,6 +69,7 @@ pub enum Special {
     Grouped,
     LoopConfig,
     StopGradient,
+    Factors,
     Hint,
     Address,
     Group(Cooperation),

@@ -59,6 +59,8 @@ pub static TABLE: &[Entry] = table! {
         Op::Special(Special::LoopConfig), "Sets up the next loop. With `serialize=True` it runs in order.";
     "assume_in_range"("val", "base", "low", "high") Op::First, "A hint that is accepted; returns `val`.";
     "stop_grad"("x") Op::Special(Special::StopGradient), "Treats the field as a constant in this block's derivative.";
+    "_factors"("A", "U", "V", "values", "is_symmetric") Op::Special(Special::Factors),
+        "Returns `U, V, values`, with the derivatives that they have as the factors of `A`.";
     "block_local"("*fields") Op::Special(Special::Hint), "A hint that is accepted and has no effect.";
     "cache_read_only"("*fields") Op::Special(Special::Hint), "A hint that is accepted and has no effect.";
     "no_activate"("*fields") Op::Special(Special::Hint), "A hint that is accepted and has no effect.";

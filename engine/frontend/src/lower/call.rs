@@ -395,6 +395,10 @@ impl<'py> Lowerer<'_, 'py> {
                 let (args, _) = self.loaded(args, Vec::new())?;
                 return self.cooperate(what, &args);
             }
+            Special::Factors => {
+                let (args, _) = self.loaded(args, Vec::new())?;
+                return self.factors(&args);
+            }
             Special::StopGradient => self.stop_gradient(&args[0])?,
             Special::Hint | Special::StaticPrint => {}
         }

@@ -1,11 +1,14 @@
-//! `ti.stop_grad(x)`, `x.grad` and `x.dual` in a kernel.
+//! What a kernel says about derivatives: `ti.stop_grad(x)`, `x.grad`, `x.dual`, and the marks of factorisations.
 
+use fieldnote_ir::Expr;
+use fieldnote_passes::autodiff::Factors;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 use super::arrays::{Array, Elements};
 use super::{Binding, Lowerer, Staged};
 use crate::guards::{Expect, Read};
+use crate::math::Num;
 use crate::objects::{FieldBase, Passing};
 use crate::sites::Note;
 use crate::value::Val;
@@ -25,6 +28,25 @@ impl<'py> Lowerer<'_, 'py> {
             }
             Elements::Struct(record) => record.members.iter().try_for_each(|(_, member)| self.stop_gradient(member)),
         }
+    }
+
+    /// Emits the copies that [`Factors`] describes, which the first simplification removes.
+    pub(super) fn factors(&mut self, args: &[Val<'py>]) -> PyResult<Val<'py>> {
+        let (size, is_symmetric) =
+            (self.math.matrix(&args[3])?.items.len(), self.truth(&args[4])?.truth() == Some(true));
+        let (site, mut parts) = (self.math.emitter().noted(Note::Factors(Factors { size, is_symmetric })), Vec::new());
+        for part in &args[..4] {
+            let copy = self.math.matrix(part)?.map(|entry| {
+                let value = self.math.typed(entry)?;
+                let copy = |b: &mut fieldnote_ir::Builder| {
+                    let ty = b.ty(value);
+                    b.emit(fieldnote_ir::Op::Pure(Expr::Bitcast(ty, value)), [ty])[0]
+                };
+                Ok(Num::Ir(self.math.emitter().at(site, copy)))
+            });
+            parts.push(copy?.into());
+        }
+        Ok(Val::Tuple(parts[1..].into()))
     }
 
     /// The attribute `grad` or `dual` of a field or of an array argument.

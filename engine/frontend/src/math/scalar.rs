@@ -272,11 +272,14 @@ impl Math {
         let shifted = self.binary(Binary::Shr, bits, Num::int(fraction))?;
         let biased = self.binary(Binary::And, shifted, Num::int(field))?;
         let exponent = self.binary(Binary::Sub, biased, Num::int(bias))?;
-        let excess = self.binary(Binary::Shl, exponent, Num::int(fraction))?;
-        let mantissa = match self.binary(Binary::Sub, bits, excess)? {
+        // A product has a derivative, which an exchange of bits lacks. This power of two is never denormal.
+        let inverse = self.binary(Binary::Sub, Num::int(field), biased)?;
+        let inverse = match self.binary(Binary::Shl, inverse, Num::int(fraction))? {
             Num::Int(bits, _) => Num::float(f64::from_bits(bits as u64)),
             bits => self.bit_cast(bits, ty)?,
         };
+        let scaled = self.binary(Binary::Mul, a, inverse)?;
+        let mantissa = self.binary(Binary::Mul, scaled, Num::float(0.25))?;
         // Zero, the infinities and NaN are their own mantissas.
         let low = self.binary(Binary::Eq, biased, Num::int(0))?;
         let high = self.binary(Binary::Eq, biased, Num::int(field))?;

@@ -62,7 +62,7 @@ impl Parts {
 
 /// `fields` has the storage of each global array that is a field. The program gains a global array for each part.
 pub fn expand(
-    mut program: Program,
+    program: Program,
     fields: &[Option<&FieldStorage>],
     session: &Session,
 ) -> PyResult<(Program, Vec<PartId>)> {
@@ -70,6 +70,10 @@ pub fn expand(
         return Ok((program, Vec::new()));
     }
     let (globals, mut added) = (Vec::from_iter(program.globals()), Vec::new());
+    let is_member = |array| {
+        globals.iter().zip(fields).any(|(&it, field)| it == array && field.is_some_and(|it| it.member().is_some()))
+    };
+    let mut program = fieldnote_passes::expose_reductions(program, is_member);
     let bodies: Vec<Block> = program.bodies_mut().map(std::mem::take).collect();
     let mut b = Builder::resume(program);
     let (mut trees, mut views, mut homes) = (Vec::<Arc<Tree>>::new(), Vec::new(), FxHashMap::default());

@@ -2,82 +2,22 @@
 
 use fieldnote_ir::*;
 use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
 
-use super::order::{Access, Order};
-use super::{Obstacle, Outcome};
+use super::order::{Access, Level, Order};
+use super::{Extent, Obstacle, Outcome};
 
 /// The least and the greatest value of an integer.
 type Interval = (i128, i128);
-
-/// A box of elements: on each axis, the first index and the one past the last.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Extent(pub SmallVec<[(u64, u64); 5]>);
-
-impl Extent {
-    pub fn is_empty(&self) -> bool {
-        self.0.iter().any(|(from, to)| from >= to)
-    }
-
-    pub fn meets(&self, other: &Extent) -> bool {
-        self.0.iter().zip(&other.0).all(|(a, b)| a.0.max(b.0) < a.1.min(b.1))
-    }
-
-    fn contains(&self, other: &Extent) -> bool {
-        self.0.iter().zip(&other.0).all(|(a, b)| a.0 <= b.0 && b.1 <= a.1)
-    }
-
-    /// Whether the two together are a box.
-    fn joins(&self, other: &Extent) -> bool {
-        let mut differing = self.0.iter().zip(&other.0).filter(|(a, b)| a != b);
-        differing.next().is_none_or(|(a, b)| a.0 <= b.1 && b.0 <= a.1) && differing.next().is_none()
-    }
-
-    fn widen(&mut self, other: &Extent) {
-        self.0.iter_mut().zip(&other.0).for_each(|(a, b)| *a = (a.0.min(b.0), a.1.max(b.1)));
-    }
-}
-
-/// A set of elements, or somewhat more, as a few boxes.
-#[derive(Default)]
-pub struct Regions(Vec<Extent>);
-
-impl Regions {
-    /// With more boxes than this, a new one is merged into the latest.
-    const MAX_BOXES: usize = 32;
-
-    pub fn insert(&mut self, mut extent: Extent) {
-        if extent.is_empty() || self.0.iter().any(|known| known.contains(&extent)) {
-            return;
-        }
-        while let Some(at) = self.0.iter().rposition(|known| known.joins(&extent) || extent.contains(known)) {
-            extent.widen(&self.0.remove(at));
-        }
-        if self.0.len() == Regions::MAX_BOXES {
-            extent.widen(&self.0.remove(Regions::MAX_BOXES - 1));
-        }
-        self.0.push(extent);
-    }
-
-    /// Forgets the boxes that lie wholly inside one.
-    pub fn remove(&mut self, extent: &Extent) {
-        self.0.retain(|known| !extent.contains(known));
-    }
-
-    pub fn meets(&self, extent: &Extent) -> bool {
-        self.0.iter().any(|known| known.meets(extent))
-    }
-
-    pub fn boxes(&self) -> &[Extent] {
-        &self.0
-    }
-}
 
 /// Accesses of one array that have the same bounds.
 pub struct Touch {
     /// The array's position among the kernel's global ones.
     pub array: usize,
     pub site: Site,
+    /// Whether the indices run over the whole box, and do not merely lie within it.
+    pub is_tight: bool,
+    /// Whether each element of the box is surely assigned.
+    pub replaces: bool,
     /// The nodes for the index, where it has bounds, and for the extent of each axis.
     axes: Vec<(Option<usize>, usize)>,
 }
@@ -119,9 +59,10 @@ impl Footprint {
         let mut survey = Survey::new(program);
         let (mut needs, mut writes) = (Vec::new(), Vec::new());
         for access in &order.accesses {
+            let is_sure = access.path.iter().all(|level| matches!(level, Level::Parallel(_)));
             let mut note = |is_write| {
                 let array = (!program.is_local(access.place.array)).then(|| positions[access.place.array]);
-                (access, array.map(|array| survey.touch(array, access.place, access.inst.site, is_write)))
+                (access, array.map(|array| survey.touch(array, access.inst, is_write, is_sure)))
             };
             needs.extend(access.inst.results.iter().filter(|&&result| needed.contains(result)).map(|_| note(false)));
             writes.extend(access.writes().then(|| note(true)));
@@ -129,8 +70,7 @@ impl Footprint {
         for function in program.functions.values() {
             function.body.walk(&mut |inst| {
                 for array in inst.op.written().into_iter().filter(|&array| !program.is_local(array)) {
-                    let anywhere = inst.op.place().expect("a global array is not declared");
-                    let write = survey.touch(positions[array], anywhere, inst.site, true);
+                    let write = survey.touch(positions[array], inst, true, false);
                     let readers = needs.iter().filter(|(access, _)| program.may_overlap(access.place.array, array));
                     for need in readers.filter_map(|(_, need)| *need) {
                         survey.footprint.conflicts.extend([true, false].map(|overwrites| Conflict {
@@ -226,11 +166,21 @@ fn bound(expr: Expr, operand: impl Fn(Value) -> Interval) -> Option<Interval> {
     })
 }
 
+/// Which values of its interval a node takes in one launch.
+#[derive(Clone, Copy, PartialEq)]
+enum Sweep {
+    Point,
+    /// All, as the loop index with this node does.
+    Run(usize),
+    Loose,
+}
+
 struct Survey<'a> {
     program: &'a Program,
     footprint: Footprint,
     definitions: FxHashMap<Value, &'a Op>,
     nodes: FxHashMap<Value, Option<usize>>,
+    sweeps: Vec<Sweep>,
     touches: FxHashMap<TouchKey, usize>,
 }
 
@@ -244,20 +194,51 @@ impl<'a> Survey<'a> {
                 .extend(inst.results.first().filter(|_| matches!(inst.op, Op::Pure(_))).map(|&it| (it, &inst.op)));
             inst.op.bound(|&value| definitions.extend([(value, &inst.op)]));
         });
-        let (footprint, nodes, touches) = Default::default();
-        Survey { program, footprint, definitions, nodes, touches }
+        let (footprint, nodes, sweeps, touches) = Default::default();
+        Survey { program, footprint, definitions, nodes, sweeps, touches }
     }
 
-    fn touch(&mut self, array: usize, place: &Place, site: Site, is_write: bool) -> usize {
+    /// `is_sure` says that no branch or serial loop encloses the access.
+    fn touch(&mut self, array: usize, inst: &Inst, is_write: bool, is_sure: bool) -> usize {
+        let place = inst.op.place().expect("a global array is not declared");
         let sides = self.program.arrays[place.array].axes.iter().zip(&place.indices);
         let axes: Vec<_> = sides
             .map(|(axis, &index)| (self.node(index), self.node(axis.extent).expect("an extent is a leaf")))
             .collect();
+        let mut loops = Vec::new();
+        let is_tight = axes.iter().all(|&(index, _)| match index.map_or(Sweep::Loose, |node| self.sweeps[node]) {
+            Sweep::Point => true,
+            Sweep::Run(index) if !loops.contains(&index) => {
+                loops.push(index);
+                true
+            }
+            _ => false,
+        });
         let touches = if is_write { &mut self.footprint.writes } else { &mut self.footprint.needs };
-        *self.touches.entry((array, is_write, axes.clone())).or_insert_with(|| {
-            touches.push(Touch { array, site, axes });
+        let number = *self.touches.entry((array, is_write, axes.clone())).or_insert_with(|| {
+            touches.push(Touch { array, site: inst.site, is_tight, replaces: false, axes });
             touches.len() - 1
-        })
+        });
+        touches[number].replaces |= is_tight && is_sure && matches!(inst.op, Op::Store(..));
+        number
+    }
+
+    fn sweep(&self, node: &Node) -> Sweep {
+        let of = |node: Value| self.sweeps[node.index()];
+        let mut is_point = true;
+        match *node {
+            Node::Const(_) | Node::Param(..) => {}
+            Node::Index(begin, end) if [begin, end].iter().all(|&bound| self.sweeps[bound] == Sweep::Point) => {
+                return Sweep::Run(self.sweeps.len());
+            }
+            Node::Index(..) => is_point = false,
+            Node::Expr(Expr::Cast(_, a), _) => return of(a),
+            Node::Expr(Expr::Binary(BinOp::Add | BinOp::Sub, a, b), _) if [of(a), of(b)].contains(&Sweep::Point) => {
+                return if of(a) == Sweep::Point { of(b) } else { of(a) };
+            }
+            Node::Expr(expr, _) => Op::Pure(expr).operands(|&operand| is_point &= of(operand) == Sweep::Point),
+        }
+        if is_point { Sweep::Point } else { Sweep::Loose }
     }
 
     /// The node that bounds a value, unless that depends on memory.
@@ -266,6 +247,7 @@ impl<'a> Survey<'a> {
             return known;
         }
         let node = self.describe(value).map(|node| {
+            self.sweeps.push(self.sweep(&node));
             self.footprint.nodes.push(node);
             self.footprint.nodes.len() - 1
         });

@@ -6,11 +6,13 @@
 
 mod activity;
 mod adjoint;
+mod factors;
 mod footprint;
 mod forward;
 mod loops;
 mod order;
 mod prepare;
+mod regions;
 mod reverse;
 mod rules;
 mod shadow;
@@ -22,7 +24,9 @@ use fieldnote_ir::*;
 use crate::promote::{Indices, promote};
 use crate::{Options, Refusal, clean_up, exits, sharing};
 use activity::Activity;
-pub use footprint::{Conflict, Extent, Footprint, Regions, Touch};
+pub use factors::Factors;
+pub use footprint::{Conflict, Footprint, Touch};
+pub use regions::{Extent, Regions};
 
 /// The most elements of a local vector or matrix that is indexed at run time, or that a parallel loop assigns, through
 /// which reverse mode can pass.
@@ -97,12 +101,17 @@ pub struct Differentiable {
     /// The original's position for each global array. Those past the original's own are aliases with no derivative.
     positions: SecondaryMap<ArrayId, usize>,
     count: usize,
+    factors: Vec<(Site, Factors)>,
 }
 
 impl Differentiable {
     /// Each of `stops` is the site of an [`Op::Assume`], and an array. In the block of that instruction, what is loaded
     /// from the array counts as a constant.
-    pub fn new(mut kernel: Program, stops: &[(Site, ArrayId)]) -> Result<Differentiable, Refusal> {
+    pub fn new(
+        mut kernel: Program,
+        stops: &[(Site, ArrayId)],
+        factors: Vec<(Site, Factors)>,
+    ) -> Result<Differentiable, Refusal> {
         let mut positions = SecondaryMap::new();
         kernel.globals().enumerate().for_each(|(position, array)| positions[array] = position);
         let count = kernel.globals().count();
@@ -110,7 +119,7 @@ impl Differentiable {
             positions[alias] = positions[array];
         }
         let program = sharing::resolve(promote(exits::structure(kernel), Indices::Constant))?;
-        Ok(Differentiable { program, positions, count })
+        Ok(Differentiable { program, positions, count, factors })
     }
 
     fn activity(&self, program: &Program, seeds: impl IntoIterator<Item = bool>, spread: &[bool]) -> Activity {
@@ -120,10 +129,31 @@ impl Differentiable {
         Activity::of(program, chosen(&mut seeds.into_iter()), chosen(&mut spread.iter().copied()))
     }
 
-    /// For each global array, whether it is active or comes to hold values that depend on one that is.
-    pub fn spread(&self, active: &[bool]) -> Vec<bool> {
-        let activity = self.activity(&self.program, active.iter().copied(), &vec![true; self.count]);
+    /// For each global array, whether it is active, or is `open` and comes to hold values that depend on an active one.
+    pub fn spread(&self, active: &[bool], open: &[bool]) -> Vec<bool> {
+        let activity = self.activity(&self.program, active.iter().copied(), open);
         self.program.globals().take(self.count).map(|array| activity.arrays.contains(array)).collect()
+    }
+
+    /// For each global array, whether the kernel starts by assigning to it, and later reads it.
+    pub fn scratch(&self) -> Vec<bool> {
+        let (mut is_assigned, mut scratch) = (vec![None; self.count], vec![false; self.count]);
+        self.program.body.walk(&mut |inst| {
+            if let Some(array) = inst.op.array().filter(|&array| !self.program.is_local(array)) {
+                let position = self.positions[array];
+                let is_assigned = *is_assigned[position].get_or_insert(matches!(inst.op, Op::Store(..)));
+                scratch[position] |= is_assigned && matches!(inst.op, Op::Load(_));
+            }
+        });
+        scratch
+    }
+
+    fn with_factors(&self, program: Program, derivatives: &[Option<Derivative>]) -> Program {
+        if self.factors.is_empty() {
+            return program;
+        }
+        let activity = self.activity(&program, derivatives.iter().map(Option::is_some), &[]);
+        factors::differentiate(program, &self.factors, &activity)
     }
 
     /// For each global array, whether the kernel reads it in a way that a derivative can follow.
@@ -136,8 +166,9 @@ impl Differentiable {
     /// The kernel that does all that the original does, and also computes tangents.
     pub fn forward(&self, derivatives: &[Option<Derivative>]) -> Outcome<Derived> {
         let activity = |program: &Program| self.activity(program, derivatives.iter().map(Option::is_some), &[]);
-        let known = activity(&self.program);
-        let program = prepare::order_atomics(self.program.clone(), &known, |op| op == BinOp::Add);
+        let program = self.with_factors(self.program.clone(), derivatives);
+        let known = activity(&program);
+        let program = prepare::order_atomics(program, &known, |op| op == BinOp::Add);
         let activity = activity(&program);
         activity.check_calls(&program)?;
         let (b, arrays, duals) = self.add_derivatives(program, derivatives);
@@ -147,7 +178,7 @@ impl Differentiable {
     /// The kernel that takes the gradients of what the original wrote, and adds to those of what it read.
     pub fn reverse(&self, derivatives: &[Option<Derivative>], options: &Options) -> Outcome<(Derived, Footprint)> {
         let activity = |program: &Program| self.activity(program, derivatives.iter().map(Option::is_some), &[]);
-        let program = clean_up(prepare::for_replay(self.program.clone()), options);
+        let program = clean_up(self.with_factors(prepare::for_replay(self.program.clone()), derivatives), options);
         let known = activity(&program);
         let program = prepare::order_atomics(program, &known, |op| matches!(op, BinOp::Add | BinOp::Min | BinOp::Max));
         let program = prepare::isolate_variables(shadow::forward_stores(program));

@@ -136,7 +136,7 @@ class Tape(_Context):
             while self.replacements:
                 mark, gradient = self.replacements.pop()
                 self.recorder.unwind(mark)
-                gradient()
+                self.recorder.call(gradient)
             self.recorder.unwind(0)
         finally:
             self.recorder.finish()

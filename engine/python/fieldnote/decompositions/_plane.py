@@ -2,7 +2,7 @@
 
 import fieldnote as ti
 
-from ._scaling import diagonal, direction, rescale, rescale_symmetric, tiny
+from ._scaling import as_factors, diagonal, direction, rescale, rescale_symmetric, tiny
 
 
 @ti.func
@@ -62,7 +62,8 @@ def svd(matrix, dt: ti.template()):
     flip = ti.select(smaller < 0, -1, 1)
     u[0, 1] *= flip
     u[1, 1] *= flip
-    return u, diagonal(factor * ti.Vector([larger, ti.abs(smaller)]), dt), v
+    left, right, values = as_factors(matrix, u, v, factor * ti.Vector([larger, ti.abs(smaller)]), dt, False)
+    return left, diagonal(values, dt), right
 
 
 @ti.func
@@ -82,7 +83,8 @@ def polar(matrix, dt: ti.template()):
 def sym_eig(matrix, dt: ti.template()):
     factor, a = rescale_symmetric(matrix, dt)
     larger, smaller, axes = principal_axes(a, dt)
-    return factor * ti.Vector([larger, smaller]), axes
+    vectors, _, values = as_factors(matrix, axes, axes, factor * ti.Vector([larger, smaller]), dt, True)
+    return values, vectors
 
 
 @ti.func

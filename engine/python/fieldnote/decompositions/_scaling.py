@@ -1,6 +1,8 @@
-"""Keeps squares from overflowing and quotients from being 0 / 0."""
+"""Keeps squares from overflowing and quotients from being 0 / 0, in the factors and in their derivatives."""
 
 import fieldnote as ti
+
+from .._core import _factors
 
 
 @ti.func
@@ -43,3 +45,9 @@ def diagonal(v, dt: ti.template()):
     for k in ti.static(range(v.n)):
         matrix[k, k] = v[k]
     return matrix
+
+
+@ti.func
+def as_factors(matrix, u, v, values, dt: ti.template(), is_symmetric: ti.template()):
+    """Returns `u, v, values` with the derivatives of the factors of `matrix`, whatever code found them."""
+    return _factors(ti.cast(matrix, dt), ti.cast(u, dt), ti.cast(v, dt), ti.cast(values, dt), is_symmetric)

@@ -9,7 +9,7 @@ the matrix's norm, with no iteration.
 import fieldnote as ti
 
 from ._plane import at_most, principal_axes, signed_svd
-from ._scaling import diagonal, direction, rescale, rescale_symmetric, tiny
+from ._scaling import as_factors, diagonal, direction, rescale, rescale_symmetric, tiny
 
 
 @ti.func
@@ -85,8 +85,9 @@ def _singular_triple(matrix, dt: ti.template()):
 
 @ti.func
 def svd(matrix, dt: ti.template()):
-    u, values, v = _singular_triple(matrix, dt)
-    return u, diagonal(values, dt), v
+    u, found, v = _singular_triple(matrix, dt)
+    left, right, values = as_factors(matrix, u, v, found, dt, False)
+    return left, diagonal(values, dt), right
 
 
 @ti.func
@@ -104,7 +105,7 @@ def _follow(rotation, matrix, dt: ti.template()):
     s = r.transpose() @ a
     # The small turn that would make `s` symmetric is zero, but changes with the matrix as the factor does.
     stiffness = _constant(s.trace() * ti.Matrix.identity(dt, 3) - s, dt)
-    is_unique = stiffness.determinant() > 1e-6
+    is_unique = stiffness.determinant() > (1e-15 if ti.static(dt == ti.f64) else 1e-6)
     turn = ti.select(is_unique, stiffness.inverse(), 0) @ ti.Vector(
         [s[2, 1] - s[1, 2], s[0, 2] - s[2, 0], s[1, 0] - s[0, 1]]
     )
@@ -133,4 +134,6 @@ def sym_eig(matrix, dt: ti.template()):
     values = ti.select(is_largest, ti.Vector([apart, larger, smaller]), ti.Vector([larger, smaller, apart]))
     for k in ti.static(range(1, 3)):
         values[k] = ti.select(values[k] > values[k - 1], values[k - 1], values[k])
-    return 0 - factor * values, _basis(axis, plane @ turn, is_largest)
+    axes = _basis(axis, plane @ turn, is_largest)
+    vectors, _, negated = as_factors(-ti.cast(matrix, dt), axes, axes, factor * values, dt, True)
+    return 0 - negated, vectors

@@ -8,6 +8,7 @@ from typing import Any
 
 import fieldnote as ti
 
+from .._derivatives import refuse_if_recording
 from ..exceptions import TaichiRuntimeError, TaichiTypeError
 from ._matrix import float_type
 
@@ -151,6 +152,7 @@ def _bicgstab(A: LinearOperator, b: Any, x: Any) -> Iterator[float]:
 
 def _iterate(name: str, squares: Iterator[float], tol: float, maxiter: int, quiet: bool) -> bool:
     """Takes steps until the residual is small, given the square of its norm before each."""
+    refuse_if_recording(name)
     outcome = "broke down: the matrix may be singular, or tol too small for the type"
     for step, square in enumerate(squares):
         residual = math.sqrt(square)

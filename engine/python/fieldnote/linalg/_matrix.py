@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core import DataType, f32, f64
+from .._core import DataType, FieldBase, f32, f64
+from .._derivatives import refuse_if_recording
 from .._fields import Ndarray, ndarray
 from .._interop import readable
 from ..exceptions import TaichiRuntimeError, TaichiTypeError
@@ -38,6 +39,8 @@ def check_storage_format(name: str) -> None:
 
 def vector(source: Any, length: int, name: str) -> Any:
     """A field, an ndarray or any array as a flat NumPy array of this length."""
+    if isinstance(source, FieldBase):
+        refuse_if_recording("a sparse product or solve")
     values = readable(source)
     if values.size != length:
         raise TaichiRuntimeError(f"Dimension mismatch: {name} has shape {values.shape}, and needs {length} numbers")

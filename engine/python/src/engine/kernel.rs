@@ -149,6 +149,9 @@ impl Kernel {
         kernel.launches.store(count, Relaxed);
         chosen.used.store(count, Relaxed);
         let began = engine.profile.then(Instant::now);
+        if !is_gradient && fieldnote_frontend::gradient::is_any_watched() {
+            gradient::note_launch(&roots, &chosen, &call.arguments.params, &call.storages)?;
+        }
         let results = if is_gradient || gradient::is_active() {
             let operands = Operands::new(&roots, chosen, call.arguments, call.storages)?;
             if is_gradient {

@@ -74,6 +74,10 @@ fn fault(py: Python, cause: Cause, event: &Event) -> PyResult<PyErr> {
         Cause::NegativeExponent => {
             TaichiRuntimeError::new_err(format!("an integer was raised to a negative power{place}"))
         }
+        Cause::Assertion if let Note::Factors(_) = sites.sites[event.site].note => GradientError::new_err(format!(
+            "two values of this factorisation coincide{place}, so its vectors have no derivative to pass through a \
+             field. Use them in the kernel that computes them, and store what is made of them."
+        )),
         Cause::Assertion => TaichiAssertionError::new_err(sites.message(py, event.site, &event.values)?),
         Cause::Capacity => TaichiRuntimeError::new_err(match event.values.first() {
             Some(most) => format!("cannot append to a full list, which holds {} items at most{place}", most.as_int()),

@@ -82,6 +82,7 @@ fn download(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<()> {
     if !array.is_writable() {
         fail!(PyValueError, "the array is read-only");
     }
+    super::gradient::note_read(field.get().storage()?)?;
     session::settle(field.py())?;
     // SAFETY: as for `upload`, and it is writable.
     with_tensor(field, |session, tensor| unsafe {

@@ -1,5 +1,6 @@
 //! Launches that take part in differentiation: `kernel.grad`, and those inside `ti.ad.Tape` or `ti.ad.FwdMode`.
 
+mod history;
 mod journal;
 mod variants;
 
@@ -9,25 +10,30 @@ use std::sync::Arc;
 use fieldnote_frontend::error::contain_panics;
 use fieldnote_frontend::fail;
 use fieldnote_frontend::gradient::{BEFORE_WRITE, Mode};
+use fieldnote_frontend::guards::{Roots, Storages};
 use fieldnote_frontend::objects::FieldBase;
 use fieldnote_frontend::session::{self, Engine};
 use fieldnote_frontend::storage::Storage;
 use fieldnote_ir::Const;
+use fieldnote_passes::autodiff::Extent;
+use fieldnote_runtime::Layout;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 use smallvec::SmallVec;
 
+use super::launch::Specialisation;
 use journal::{Journal, Role};
 pub use variants::{Derivable, Operands};
 
 type Results = SmallVec<[Const; 4]>;
 
 /// The tape or the forward mode that this thread is inside.
+#[derive(Clone)]
 struct Context {
     journal: Arc<Mutex<Journal>>,
     /// Gets each kernel that is differentiated, with its arguments.
-    calls: Py<PyList>,
+    calls: Option<Arc<Py<PyList>>>,
     role: Role,
 }
 
@@ -40,24 +46,63 @@ pub fn is_active() -> bool {
     CONTEXT.with_borrow(Option::is_some)
 }
 
+/// Does nothing outside a context.
+fn with_journal<T>(work: impl FnOnce(&mut Journal, &Context) -> PyResult<T>) -> PyResult<Option<T>> {
+    let Some(context) = CONTEXT.with_borrow(Option::clone) else { return Ok(None) };
+    context.with(|journal| work(journal, &context)).map(Some)
+}
+
+impl Context {
+    fn with<T>(&self, work: impl FnOnce(&mut Journal) -> PyResult<T>) -> PyResult<T> {
+        let Some(mut journal) = self.journal.try_lock() else { fail!(GradientError, "the tape is in use") };
+        contain_panics(|| work(&mut journal))
+    }
+}
+
 /// Launches a kernel inside the context.
 pub fn launch(kernel: &Bound<PyAny>, args: &[Bound<PyAny>], engine: &Engine, operands: Operands) -> PyResult<Results> {
     let py = kernel.py();
-    let (journal, calls, role) = CONTEXT.with_borrow(|context| {
-        let context = context.as_ref().expect("the caller checked");
-        (context.journal.clone(), context.calls.bind(py).clone(), context.role)
+    let results = with_journal(|journal, context| {
+        let results = journal.launch(py, engine, operands, context.role)?;
+        if let (Role::Derived, Some(calls)) = (context.role, &context.calls) {
+            calls.bind(py).append((kernel, PyTuple::new(py, args)?))?;
+        }
+        Ok(results)
     });
-    let Some(mut journal) = journal.try_lock() else { fail!(GradientError, "the tape is in use") };
-    let results = journal.launch(py, engine, operands, role)?;
-    if role == Role::Derived {
-        calls.append((kernel, PyTuple::new(py, args)?))?;
-    }
-    Ok(results)
+    Ok(results?.expect("the caller checked"))
 }
 
 /// Runs `kernel.grad`.
 pub fn launch_gradient(py: Python, engine: &Engine, operands: Operands) -> PyResult<()> {
-    Journal::new(Mode::Reverse, false, engine).launch_gradient(py, engine, operands)
+    let mut own = Journal::new(Mode::Reverse, false, engine);
+    match CONTEXT.with_borrow(Option::clone) {
+        Some(context) if context.role == Role::Backward => {
+            context.with(|tape| own.launch_gradient(py, engine, operands, Some(tape)))
+        }
+        _ => own.launch_gradient(py, engine, operands, None),
+    }
+}
+
+/// Remembers a launch that a later `kernel.grad` may undo, or that may spoil one.
+pub fn note_launch(roots: &Roots, kernel: &Arc<Specialisation>, params: &[u64], storages: &Storages) -> PyResult<()> {
+    let is_watched = |storage: &Arc<Storage>| storage.derivatives.is_watched();
+    if !kernel.signatures.is_empty() || storages.iter().any(is_watched) {
+        let arrays = variants::slots(roots, kernel, storages, |_, _| Ok(()))?;
+        if arrays.iter().flatten().any(is_watched) {
+            history::note_launch(kernel, params, &arrays);
+        }
+    }
+    Ok(())
+}
+
+/// Python is about to copy a whole field.
+pub fn note_read(storage: &Arc<Storage>) -> PyResult<()> {
+    let extent = || storage.placement().map(|placement| locate(&placement.layout, None));
+    with_journal(|journal, context| match context.role {
+        Role::Replaced => extent().map(|extent| journal.note_input(storage, extent)),
+        _ => Ok(()),
+    })
+    .map(drop)
 }
 
 /// Tells the tape of a fault that a GPU reports after the launch has returned.
@@ -70,21 +115,41 @@ fn set_role(role: Role) {
 }
 
 fn before_write(py: Python, storage: &Storage, offset: Option<i64>) -> PyResult<()> {
-    let Some(journal) = CONTEXT.with_borrow(|context| Some(context.as_ref()?.journal.clone())) else { return Ok(()) };
-    let Some(mut journal) = journal.try_lock() else { fail!(GradientError, "the tape is in use") };
-    journal.before_write(py, &*session::current(py)?, storage, offset)
+    if storage.derivatives.is_watched() {
+        history::note_write(storage, offset);
+    }
+    let tell = |journal: &mut Journal, context: &Context| {
+        let (storage, engine) = (storage.downgrade().upgrade().expect("it is in use"), session::current(py)?);
+        journal.before_write(py, &engine, &storage, locate(&storage.placement()?.layout, offset), context.role)
+    };
+    with_journal(tell).map(drop)
+}
+
+fn key(storage: &Storage) -> usize {
+    std::ptr::from_ref(storage) as usize
+}
+
+/// The box of the element at an offset, or of all elements.
+fn locate(layout: &Layout, offset: Option<i64>) -> Extent {
+    let mut extent = Extent(layout.shape.iter().map(|&size| (0, size)).collect());
+    if let Some(mut rest) = offset {
+        let mut axes: Vec<usize> = (0..layout.shape.len()).filter(|&axis| layout.shape[axis] > 1).collect();
+        axes.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis]));
+        for axis in axes {
+            let index = (rest / layout.strides[axis]) as u64;
+            (extent.0[axis], rest) = ((index, index + 1), rest % layout.strides[axis]);
+        }
+    }
+    extent
+}
+
+fn warn(py: Python, text: &str) -> PyResult<()> {
+    py.import("warnings")?.call_method1("warn", (text,)).map(drop)
 }
 
 /// The engine's side of `ti.ad.Tape` and `ti.ad.FwdMode`.
 #[pyclass(frozen, module = "fieldnote._core")]
-struct Recorder(Arc<Mutex<Journal>>);
-
-impl Recorder {
-    fn with<T>(&self, work: impl FnOnce(&mut Journal) -> PyResult<T>) -> PyResult<T> {
-        let Some(mut journal) = self.0.try_lock() else { fail!(GradientError, "the tape is in use") };
-        contain_panics(|| work(&mut journal))
-    }
-}
+struct Recorder(Context);
 
 #[pymethods]
 impl Recorder {
@@ -93,8 +158,10 @@ impl Recorder {
     fn new(calls: Bound<PyList>, forward: bool, validates: bool) -> PyResult<Self> {
         let mode = if forward { Mode::Forward } else { Mode::Reverse };
         let journal = Arc::new(Mutex::new(Journal::new(mode, validates, &*session::current(calls.py())?)));
-        CONTEXT.set(Some(Context { journal: journal.clone(), calls: calls.unbind(), role: Role::Derived }));
-        Ok(Recorder(journal))
+        history::begin_pass();
+        let context = Context { journal, calls: None, role: Role::Backward };
+        CONTEXT.set(Some(Context { calls: Some(Arc::new(calls.unbind())), role: Role::Derived, ..context.clone() }));
+        Ok(Recorder(context))
     }
 
     fn stop(&self) {
@@ -106,23 +173,35 @@ impl Recorder {
         set_role(if is_replaced { Role::Replaced } else { Role::Constant });
     }
 
-    fn resume(&self) {
+    fn resume(&self) -> PyResult<()> {
         set_role(Role::Derived);
+        self.0.with(|journal| {
+            journal.end_call();
+            Ok(())
+        })
+    }
+
+    /// Calls a gradient of the user's, at the point that the backward pass has reached.
+    fn call(&self, gradient: &Bound<PyAny>) -> PyResult<()> {
+        let outer = CONTEXT.replace(Some(self.0.clone()));
+        let outcome = gradient.call0();
+        CONTEXT.set(outer);
+        outcome.map(drop)
     }
 
     /// The present position on the tape.
     fn mark(&self) -> PyResult<usize> {
-        self.with(|journal| Ok(journal.len()))
+        self.0.with(|journal| Ok(journal.len()))
     }
 
     /// Runs the backward pass down to a position, and leaves fields as they were there.
     fn unwind(&self, py: Python, mark: usize) -> PyResult<()> {
-        self.with(|journal| journal.unwind(py, &*session::current(py)?, mark))
+        self.0.with(|journal| journal.unwind(py, &*session::current(py)?, mark))
     }
 
     /// Gives fields their last values again, and lets go of all that was recorded.
     fn finish(&self, py: Python) -> PyResult<()> {
-        self.with(|journal| journal.finish(py, &*session::current(py)?))
+        self.0.with(|journal| journal.finish(py, &*session::current(py)?))
     }
 }
 

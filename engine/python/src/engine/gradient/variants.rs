@@ -7,7 +7,7 @@ use fieldnote_frontend::fail;
 use fieldnote_frontend::gradient::Mode;
 use fieldnote_frontend::guards::{Roots, Storages};
 use fieldnote_frontend::lower::Binding;
-use fieldnote_frontend::objects::{FieldBase, Passing};
+use fieldnote_frontend::objects::{FieldBase, Parameter, Passing};
 use fieldnote_frontend::session::{Engine, raise};
 use fieldnote_frontend::sites::Note;
 use fieldnote_frontend::storage::Storage;
@@ -23,7 +23,7 @@ use crate::engine::launch::{Groups, Memories, Specialisation};
 use crate::engine::signature::Arguments;
 
 /// For each global array of a kernel, a storage or none.
-pub type Slots = Vec<Option<Arc<Storage>>>;
+pub type Slots = smallvec::SmallVec<[Option<Arc<Storage>>; 8]>;
 
 /// A specialisation's IR, and what has been derived from it.
 #[derive(Default)]
@@ -41,8 +41,9 @@ impl Derivable {
 pub struct Analysis {
     kernel: Differentiable,
     pub loaded: Vec<bool>,
+    pub scratch: Vec<bool>,
     accesses: OnceLock<Footprint>,
-    spreads: Mutex<Vec<[Vec<bool>; 2]>>,
+    spreads: Mutex<Vec<[Vec<bool>; 3]>>,
     variants: Mutex<Vec<Arc<Variant>>>,
 }
 
@@ -53,15 +54,73 @@ impl Analysis {
     }
 
     /// See [`Differentiable::spread`].
-    pub fn spread(&self, active: Vec<bool>) -> Vec<bool> {
+    pub fn spread(&self, active: Vec<bool>, open: Vec<bool>) -> Vec<bool> {
         let mut spreads = self.spreads.lock();
-        let position = spreads.iter().position(|[known, _]| *known == active).unwrap_or_else(|| {
-            let reached = with_deep_stack(|| self.kernel.spread(&active));
-            spreads.push([active, reached]);
+        let position = spreads.iter().position(|known| known[0] == active && known[1] == open).unwrap_or_else(|| {
+            let reached = with_deep_stack(|| self.kernel.spread(&active, &open));
+            spreads.push([active, open, reached]);
             spreads.len() - 1
         });
-        spreads[position][1].clone()
+        spreads[position][2].clone()
     }
+
+    /// Whether what is written to an array depends on another that is active.
+    pub fn is_fed(&self, position: usize, active: &[bool]) -> bool {
+        let others = active.iter().enumerate().map(|(at, &is_active)| is_active && at != position).collect();
+        self.spread(others, vec![true; active.len()])[position]
+    }
+
+    /// Whether what is read from an array reaches another that is active.
+    pub fn feeds(&self, position: usize, active: &[bool]) -> bool {
+        let reached = self.spread((0..active.len()).map(|at| at == position).collect(), vec![true; active.len()]);
+        (0..active.len()).any(|at| at != position && active[at] && reached[at])
+    }
+}
+
+impl Specialisation {
+    pub fn analysis(&self) -> &Analysis {
+        self.derivable.analysis.get_or_init(|| {
+            let (mut stops, mut factors) = (Vec::new(), Vec::new());
+            for (site, info) in &self.origin.sites.sites {
+                match info.note {
+                    Note::StopGradient(array) => stops.push((site, array)),
+                    Note::Factors(mark) => factors.push((site, mark)),
+                    _ => {}
+                }
+            }
+            with_deep_stack(|| {
+                let kernel = Differentiable::new(self.derivable.program.clone(), &stops, factors);
+                let (kernel, (accesses, spreads, variants)) =
+                    (kernel.expect("the kernel compiled"), Default::default());
+                Analysis { loaded: kernel.loaded(), scratch: kernel.scratch(), kernel, accesses, spreads, variants }
+            })
+        })
+    }
+}
+
+/// The storage of each global array of a launch. `foreign` is shown each argument that is another library's array.
+pub fn slots(
+    roots: &Roots,
+    kernel: &Specialisation,
+    storages: &Storages,
+    mut foreign: impl FnMut(&Parameter, &Bound<PyAny>) -> PyResult<()>,
+) -> PyResult<Slots> {
+    let mut given = Slots::new();
+    for (param, arg) in roots.kernel.get().params.iter().zip(roots.args) {
+        param.visit(arg, &mut |param, arg| {
+            match (&param.passing, arg.cast::<FieldBase>()) {
+                (Passing::Array(_), Ok(field)) => given.push(Some(field.get().storage()?.clone())),
+                (Passing::Array(_), _) => given.push(foreign(param, arg).map(|()| None)?),
+                _ => {}
+            }
+            Ok(())
+        })?;
+    }
+    let array = |binding: &Binding| match *binding {
+        Binding::Field(position) => Some(storages[position].clone()),
+        Binding::Argument(number) => given[number].clone(),
+    };
+    Ok(kernel.bindings.iter().map(array).collect())
 }
 
 pub struct Variant {
@@ -92,28 +151,7 @@ impl Operands {
         arguments: Arguments,
         storages: Storages,
     ) -> PyResult<Self> {
-        let mut given = Vec::new();
-        for (param, arg) in roots.kernel.get().params.iter().zip(roots.args) {
-            param.visit(arg, &mut |param, arg| {
-                match (&param.passing, arg.cast::<FieldBase>()) {
-                    (Passing::Array(_), Ok(field)) => given.push(Some(field.get().storage()?.clone())),
-                    (Passing::Array(class), _) if !class.is_constant && wants_gradient(arg)? => fail!(
-                        GradientError,
-                        "`{}` requires a gradient, which only a field or a ti.ndarray can get: copy it into one with \
-                     needs_grad=True, or detach it",
-                        param.name
-                    ),
-                    (Passing::Array(_), _) => given.push(None),
-                    _ => {}
-                }
-                Ok(())
-            })?;
-        }
-        let array = |binding: &Binding| match *binding {
-            Binding::Field(position) => Some(storages[position].clone()),
-            Binding::Argument(number) => given[number].clone(),
-        };
-        let arrays = original.bindings.iter().map(array).collect();
+        let arrays = slots(roots, &original, &storages, refuse_gradient)?;
         Ok(Operands { original, arguments, storages, arrays, duplicates: Vec::new() })
     }
 
@@ -127,16 +165,7 @@ impl Operands {
     }
 
     pub fn analysis(&self) -> &Analysis {
-        let (derivable, sites) = (&self.original.derivable, &self.original.origin.sites.sites);
-        derivable.analysis.get_or_init(|| {
-            let stop = |(site, note)| if let &Note::StopGradient(array) = note { Some((site, array)) } else { None };
-            let stops: Vec<_> = sites.iter().map(|(site, info)| (site, &info.note)).filter_map(stop).collect();
-            with_deep_stack(|| {
-                let kernel = Differentiable::new(derivable.program.clone(), &stops).expect("the kernel compiled");
-                let (accesses, spreads, variants) = Default::default();
-                Analysis { loaded: kernel.loaded(), kernel, accesses, spreads, variants }
-            })
-        })
+        self.original.analysis()
     }
 
     fn describe(&self, position: usize, derivatives: &Slots) -> PyResult<Option<Derivative>> {
@@ -246,7 +275,17 @@ impl Operands {
     }
 }
 
-/// Whether this is a PyTorch tensor whose owner expects a gradient for it.
-fn wants_gradient(array: &Bound<PyAny>) -> PyResult<bool> {
-    array.getattr_opt(pyo3::intern!(array.py(), "requires_grad"))?.map_or(Ok(false), |flag| flag.is_truthy())
+/// Refuses a PyTorch tensor whose owner expects a gradient for it.
+fn refuse_gradient(param: &Parameter, array: &Bound<PyAny>) -> PyResult<()> {
+    if matches!(&param.passing, Passing::Array(class) if !class.is_constant)
+        && array.getattr_opt(pyo3::intern!(array.py(), "requires_grad"))?.map_or(Ok(false), |flag| flag.is_truthy())?
+    {
+        fail!(
+            GradientError,
+            "`{}` requires a gradient, which only a field or a ti.ndarray can get: copy it into one with \
+             needs_grad=True, or detach it",
+            param.name
+        );
+    }
+    Ok(())
 }

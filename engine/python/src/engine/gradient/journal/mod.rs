@@ -1,7 +1,9 @@
 //! What a tape records: the launches, and a copy of whatever is overwritten while a gradient still needs it.
 //!
-//! A simulation that keeps each time step in its own slice overwrites nothing, and nothing is copied. A field with no
-//! derivative gets a hidden one once it holds values that depend on a field that has one.
+//! A simulation that keeps each time step in its own slice overwrites nothing, and nothing is copied.
+
+mod activity;
+mod custom;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,13 +14,13 @@ use fieldnote_frontend::lower::Binding;
 use fieldnote_frontend::session::{Engine, raise};
 use fieldnote_frontend::storage::Storage;
 use fieldnote_passes::autodiff::{Conflict, Extent, Footprint, Regions};
-use fieldnote_runtime::{Layout, Patch};
+use fieldnote_runtime::Patch;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use rustc_hash::FxHashMap;
 
-use super::Results;
 use super::variants::{Operands, Slots};
+use super::{Results, history, key, locate};
 use crate::engine::signature::ArrayArgument;
 
 /// Where the gradient of a launch comes from.
@@ -28,6 +30,8 @@ pub enum Role {
     /// From a function of the user's.
     Replaced,
     Constant,
+    /// The launch is part of such a function, in the backward pass.
+    Backward,
 }
 
 /// What the journal knows of one field.
@@ -35,13 +39,16 @@ struct Record {
     storage: Arc<Storage>,
     /// The elements whose present values a recorded launch needs for its gradient.
     needed: Regions,
-    /// Those that replaced launches touched. Such launches may overwrite them, since their gradients are often written
-    /// to compute them again.
+    /// Those that replaced functions wrote. Their gradients are often written to compute them again.
     lent: Regions,
+    /// Those that were lent, and that do not hold their values at this point of the backward pass.
+    lost: Regions,
     written: Regions,
     hidden: Option<Arc<Storage>>,
     /// Whether a launch has read the field since it got its hidden derivative.
     is_read: bool,
+    /// Whether a replaced function wrote active values here, with no derivative for its gradient to read.
+    is_cut_off: bool,
 }
 
 struct Saved {
@@ -53,8 +60,10 @@ struct Saved {
 enum Step {
     Launch(Box<Operands>, Slots),
     Overwrite(Saved),
-    /// Python wrote over what a launch had written. The storage is that of the derivative.
+    /// A constant replaced what a launch had written. The storage is that of the derivative.
     Forget(Arc<Storage>, Extent),
+    /// Lent values were overwritten, and not saved.
+    Lose(Arc<Storage>, Extent),
 }
 
 pub struct Journal {
@@ -70,16 +79,14 @@ pub struct Journal {
     tainted: Vec<Range<usize>>,
     /// The last copy of each such array that a gradient reads, by its address.
     copies: FxHashMap<usize, Option<Py<PyBytes>>>,
+    /// What the replaced function that is running has done to each field.
+    call: FxHashMap<usize, custom::Use>,
     pub has_failed: bool,
-}
-
-fn key(storage: &Storage) -> usize {
-    std::ptr::from_ref(storage) as usize
 }
 
 impl Journal {
     pub fn new(mode: Mode, validates: bool, engine: &Engine) -> Journal {
-        let (records, steps, replaced, tainted, copies, has_failed) = Default::default();
+        let (records, steps, replaced, tainted, copies, call, has_failed) = Default::default();
         Journal {
             mode,
             validates,
@@ -89,6 +96,7 @@ impl Journal {
             replaced,
             tainted,
             copies,
+            call,
             has_failed,
         }
     }
@@ -99,8 +107,8 @@ impl Journal {
 
     fn record(&mut self, storage: &Arc<Storage>) -> &mut Record {
         self.records.entry(key(storage)).or_insert_with(|| {
-            let (needed, lent, written, hidden, is_read) = Default::default();
-            Record { storage: storage.clone(), needed, lent, written, hidden, is_read }
+            let (needed, lent, lost, written, hidden, is_read, is_cut_off) = Default::default();
+            Record { storage: storage.clone(), needed, lent, lost, written, hidden, is_read, is_cut_off }
         })
     }
 
@@ -108,62 +116,14 @@ impl Journal {
         self.records.get(&key(storage)).and_then(|it| it.hidden.clone()).or_else(|| storage.derivatives.get(self.mode))
     }
 
-    /// The derivative of each array of a launch that has or now needs one.
-    fn activate(&mut self, py: Python, operands: &Operands) -> PyResult<Slots> {
-        let mut derivatives: Slots = operands.arrays.iter().map(|it| self.derivative(it.as_ref()?)).collect();
-        let analysis = operands.analysis();
-        let reached = analysis.spread(derivatives.iter().map(Option::is_some).collect());
-        for (position, array) in operands.arrays.iter().enumerate() {
-            let (name, is_loaded) = (operands.name(position), analysis.loaded[position]);
-            match array {
-                Some(storage) if storage.derivatives.is_derivative() => {
-                    if is_loaded {
-                        fail!(
-                            GradientError,
-                            "Cannot automatically differentiate through a grad tensor: the kernel reads `{name}`. To \
-                             treat it as a constant, use ti.stop_grad, or launch the kernel in a ti.ad.no_grad function."
-                        );
-                    }
-                }
-                Some(storage) if reached[position] => {
-                    let record = self.record(storage);
-                    derivatives[position]
-                        .get_or_insert_with(|| record.hidden.get_or_insert_with(|| storage.twin()).clone());
-                    if is_loaded && record.hidden.is_some() && !std::mem::replace(&mut record.is_read, true) {
-                        warn_of_hidden(py, name, self.mode)?;
-                    }
-                }
-                Some(_) => {}
-                None => {
-                    let Binding::Argument(number) = operands.original.bindings[position] else { continue };
-                    let ArrayArgument::Host(host) = &operands.arguments.arrays[number] else { continue };
-                    let range = host.view.range();
-                    if reached[position] && !self.tainted.contains(&range) {
-                        self.tainted.push(range.clone());
-                    }
-                    if is_loaded && self.tainted.iter().any(|it| it.start < range.end && range.start < it.end) {
-                        fail!(
-                            GradientError,
-                            "the gradient would have to pass through `{name}`, which is another library's array; use \
-                             a field or a ti.ndarray"
-                        );
-                    }
-                }
-            }
-        }
-        Ok(derivatives)
-    }
-
-    /// Drops the hidden derivatives that nothing reads, which stay zero.
-    fn prune(&self, operands: &Operands, derivatives: &mut Slots) {
-        for (array, derivative) in operands.arrays.iter().zip(derivatives) {
-            let record = array.as_ref().and_then(|storage| self.records.get(&key(storage)));
-            derivative.take_if(|_| record.is_some_and(|record| record.hidden.is_some() && !record.is_read));
-        }
-    }
-
-    /// Runs a gradient on fields as they are, with no tape to bring older values back.
-    pub fn launch_gradient(&mut self, py: Python, engine: &Engine, operands: Operands) -> PyResult<()> {
+    /// Runs a gradient on fields as they are, with nothing to bring older values back. `tape` is in its backward pass.
+    pub fn launch_gradient(
+        &mut self,
+        py: Python,
+        engine: &Engine,
+        operands: Operands,
+        tape: Option<&Journal>,
+    ) -> PyResult<()> {
         let mut derivatives = self.activate(py, &operands)?;
         self.prune(&operands, &mut derivatives);
         let variant = operands.variant(py, engine, Mode::Reverse, &derivatives)?;
@@ -175,16 +135,18 @@ impl Journal {
                 fail!(GradientError, "{lines}Use ti.ad.Tape, which saves the old values, or write to another field.");
             }
         }
+        tape.map_or(Ok(()), |tape| tape.require_values(py, &operands, footprint, |_| true))?;
+        history::check_values(py, engine, &operands, footprint)?;
+        history::check_continuity(&operands, &derivatives)?;
         operands.run_derived(py, engine, &variant, &derivatives).map(drop)
     }
 
     /// Runs a kernel inside the tape or the forward mode.
     pub fn launch(&mut self, py: Python, engine: &Engine, operands: Operands, role: Role) -> PyResult<Results> {
-        let outcome = match self.mode {
-            Mode::Reverse if role == Role::Derived => self.launch_recorded(py, engine, operands),
-            Mode::Reverse => self.launch_unrecorded(py, engine, &operands, role),
-            Mode::Forward if role == Role::Derived => self.launch_with_tangents(py, engine, &operands),
-            Mode::Forward => operands.run_original(py, engine),
+        let outcome = match (role, self.mode) {
+            (Role::Derived, Mode::Reverse) => self.launch_recorded(py, engine, operands),
+            (Role::Derived, Mode::Forward) => self.launch_with_tangents(py, engine, &operands),
+            _ => self.prepare_custom(py, engine, &operands, role).and_then(|()| operands.run_original(py, engine)),
         };
         self.has_failed |= outcome.is_err();
         outcome
@@ -238,7 +200,7 @@ impl Journal {
             }
             writes().for_each(|(_, extent)| boxes.insert(extent.clone()));
             for extent in boxes.boxes() {
-                let saved = self.overwrite(py, engine, key(storage), extent, Role::Derived)?.map(Step::Overwrite);
+                let saved = self.overwrite(py, engine, storage, extent)?;
                 if is_early(position) { &mut saved_early } else { &mut self.steps }.extend(saved);
                 self.record(storage).written.insert(extent.clone());
             }
@@ -250,22 +212,6 @@ impl Journal {
         }
         self.steps.append(&mut saved_early);
         Ok(results)
-    }
-
-    fn launch_unrecorded(&mut self, py: Python, engine: &Engine, operands: &Operands, role: Role) -> PyResult<Results> {
-        let footprint = operands.analysis().accesses(engine);
-        let [reads, writes] = footprint.extents(&operands.arguments.params);
-        let (reads, writes) = (footprint.needs.iter().zip(&reads), footprint.writes.iter().zip(&writes));
-        for (write, extent) in writes.clone() {
-            if let Some(storage) = &operands.arrays[write.array] {
-                let saved = self.overwrite(py, engine, key(storage), extent, role)?;
-                self.steps.extend(saved.map(Step::Overwrite));
-            }
-        }
-        for (touch, extent) in reads.chain(writes).filter(|_| role == Role::Replaced) {
-            operands.arrays[touch.array].iter().for_each(|storage| self.record(storage).lent.insert(extent.clone()));
-        }
-        operands.run_original(py, engine)
     }
 
     /// Remembers that a gradient needs the present values of the chosen arrays. Another library's array may change
@@ -296,43 +242,13 @@ impl Journal {
     }
 
     /// Saves a box that is about to change, if a gradient needs some of it.
-    fn overwrite(
-        &mut self,
-        py: Python,
-        engine: &Engine,
-        key: usize,
-        extent: &Extent,
-        writer: Role,
-    ) -> PyResult<Option<Saved>> {
-        let is_wanted = |it: &Record| it.needed.meets(extent) || (writer != Role::Replaced && it.lent.meets(extent));
-        let Some(record) = self.records.get_mut(&key).filter(|record| is_wanted(record)) else {
-            return Ok(None);
-        };
+    fn overwrite(&mut self, py: Python, engine: &Engine, storage: &Storage, extent: &Extent) -> PyResult<Option<Step>> {
+        let is_wanted = |it: &&mut Record| it.needed.meets(extent) || it.lent.meets(extent);
+        let Some(record) = self.records.get_mut(&key(storage)).filter(is_wanted) else { return Ok(None) };
         let saved = save(py, engine, record.storage.clone(), extent.clone())?;
         record.needed.remove(extent);
         record.lent.remove(extent);
-        Ok(Some(saved))
-    }
-
-    pub fn before_write(
-        &mut self,
-        py: Python,
-        engine: &Engine,
-        storage: &Storage,
-        offset: Option<i64>,
-    ) -> PyResult<()> {
-        let Some(record) = self.records.get(&key(storage)) else { return Ok(()) };
-        let extent = locate(&storage.placement()?.layout, offset);
-        // What Python writes is a constant. Where no launch wrote before, its gradient is left for the user to read.
-        let derivative = self.derivative(storage).filter(|_| record.written.meets(&extent));
-        let saved = self.overwrite(py, engine, key(storage), &extent, Role::Constant)?;
-        self.steps.extend(saved.map(Step::Overwrite));
-        match (derivative, self.mode) {
-            (Some(derivative), Mode::Reverse) => self.steps.push(Step::Forget(derivative, extent)),
-            (Some(derivative), Mode::Forward) => clear(py, engine, &derivative, &extent)?,
-            (None, _) => {}
-        }
-        Ok(())
+        Ok(Some(Step::Overwrite(saved)))
     }
 
     pub fn unwind(&mut self, py: Python, engine: &Engine, mark: usize) -> PyResult<()> {
@@ -358,8 +274,11 @@ impl Journal {
                         self.replaced.push(save(py, engine, old.storage.clone(), old.extent.clone())?);
                     }
                     engine.session.restore(old.storage.tensor(py)?, &old.patch).map_err(raise)?;
+                    self.record(&old.storage).lost.remove_meeting(&old.extent);
+                    history::note_restoration(&old.storage);
                 }
                 Step::Forget(derivative, extent) => clear(py, engine, &derivative, &extent)?,
+                Step::Lose(storage, extent) => self.record(&storage).lost.insert(extent),
             }
             py.check_signals()?;
         }
@@ -373,16 +292,6 @@ impl Journal {
     }
 }
 
-/// Some programs for Taichi leave out a field's gradient on purpose.
-fn warn_of_hidden(py: Python, name: &str, mode: Mode) -> PyResult<()> {
-    let option = if mode == Mode::Reverse { "needs_grad" } else { "needs_dual" };
-    let text = format!(
-        "the derivative passes through `{name}`, which lacks {option}=True. Taichi would treat it as a constant: for \
-         that, write ti.stop_grad({name}) where it is read. To keep the true derivative, give it {option}=True."
-    );
-    py.import("warnings")?.call_method1("warn", (text,)).map(drop)
-}
-
 fn save(py: Python, engine: &Engine, storage: Arc<Storage>, extent: Extent) -> PyResult<Saved> {
     let patch = engine.session.save(storage.tensor(py)?, &extent.0).map_err(raise)?;
     Ok(Saved { storage, extent, patch })
@@ -391,20 +300,6 @@ fn save(py: Python, engine: &Engine, storage: Arc<Storage>, extent: Extent) -> P
 fn clear(py: Python, engine: &Engine, storage: &Storage, extent: &Extent) -> PyResult<()> {
     let (session, tensor) = (&engine.session, storage.tensor(py)?);
     session.blank_patch(tensor.layout(), &extent.0).and_then(|zeros| session.restore(tensor, &zeros)).map_err(raise)
-}
-
-/// The box of the element at an offset, or of all elements.
-fn locate(layout: &Layout, offset: Option<i64>) -> Extent {
-    let mut extent = Extent(layout.shape.iter().map(|&size| (0, size)).collect());
-    if let Some(mut rest) = offset {
-        let mut axes: Vec<usize> = (0..layout.shape.len()).filter(|&axis| layout.shape[axis] > 1).collect();
-        axes.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis]));
-        for axis in axes {
-            let index = (rest / layout.strides[axis]) as u64;
-            (extent.0[axis], rest) = ((index, index + 1), rest % layout.strides[axis]);
-        }
-    }
-    extent
 }
 
 /// The conflicts that one launch has.
