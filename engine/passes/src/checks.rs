@@ -45,6 +45,12 @@ pub(crate) fn in_range(b: &mut Builder, place: &Place) -> Value {
     inside.unwrap_or_else(|| b.bool(true))
 }
 
+/// Loads an element, or gives zero if it does not exist. Also returns whether it does.
+pub(crate) fn load_if_present(b: &mut Builder, place: &Place) -> (Value, Value) {
+    let (exists, zero) = (in_range(b, place), b.int(b.arrays[place.array].ty, 0));
+    (b.when(exists, &[zero], |b| vec![b.load(place.clone())])[0], exists)
+}
+
 fn guard_access(b: &mut Builder, inst: &mut Inst, options: &Options) -> Option<Values> {
     let place = inst.op.place_mut().filter(|place| !place.indices.is_empty())?;
     let (given, inside) = (place.indices.clone(), in_range(b, place));

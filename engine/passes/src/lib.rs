@@ -4,6 +4,7 @@
 mod atomics;
 pub mod autodiff;
 mod checks;
+mod conditions;
 mod cost;
 mod dead_code;
 mod dependence;
@@ -15,6 +16,7 @@ mod hoist;
 mod independence;
 mod math;
 pub mod pipeline;
+mod preload;
 mod promote;
 mod random;
 mod reciprocals;
@@ -23,9 +25,11 @@ mod rewrite;
 mod sharing;
 mod simplify;
 mod split;
+mod sums;
 mod tables;
 mod task;
 pub mod usage;
+mod zeros;
 
 pub use cost::{Cost, static_work, weight};
 pub use hoist::hoist;

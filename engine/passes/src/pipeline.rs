@@ -13,6 +13,9 @@ use crate::*;
 /// The most bytes that one local vector or matrix may take.
 pub const MAX_LOCAL_BYTES: u64 = 1 << 20;
 
+/// A run-time index into a variable of up to this many elements becomes a chain of selects.
+const MAX_SELECTED: u64 = 4;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Options {
     /// Whether an index out of range faults. If not, such a read gives zero and such a write is dropped.
@@ -75,10 +78,12 @@ pub fn plan(kernel: Program, options: &Options) -> Result<Plan, Refusal> {
 pub fn optimize(task: Program, options: &Options) -> Program {
     let task = verified("random", random::lower(task));
     // Folding the slots and unrolling short loops makes more indices constant.
-    let task = clean_up(task, options);
+    let task = verified("conditions", conditions::nest(clean_up(task, options)));
+    let task = if options.fast_math { verified("zeros", zeros::drop_products(task)) } else { task };
     // Hoisting shows which atomics go to one place for the whole loop.
     let task = verified("atomics", atomics::reduce(hoist(task)));
-    let task = verified("promote", promote::promote(task, Indices::Any));
+    let task = verified("preload", preload::preload(task));
+    let task = verified("promote", promote::promote(task, Indices::UpTo(MAX_SELECTED)));
     clean_up(task, options)
 }
 
@@ -90,9 +95,16 @@ pub fn lower(task: Program, options: &Options) -> Program {
 
 pub(crate) fn lower_with(task: Program, options: &Options, means: math::Means) -> Program {
     // Before the expansions, whose formulas depend on being rounded as they are written.
-    let task = if options.fast_math { verified("fuse", fuse::fuse(reciprocals::share(task))) } else { task };
+    let task = if options.fast_math { rearrange(task, options) } else { task };
     let task = verified("expand", expand::expand(task, means));
     verified("hoist", hoist(clean_up(task, options)))
+}
+
+/// The rewrites that change how floats are rounded.
+fn rearrange(task: Program, options: &Options) -> Program {
+    // Fusing goes by the number of uses, which is right only once regrouped sums share their pairs.
+    let task = sums::regroup(task, |regrouped| clean_up(regrouped, options));
+    verified("fuse", fuse::fuse(reciprocals::share(task)))
 }
 
 /// Simplifies, then removes what that left unused. The input may define a value more than once, in copies of a block.

@@ -6,16 +6,11 @@ use rustc_hash::FxHashSet;
 use crate::rewrite::{Substitution, each_body};
 use crate::usage::outer_locals_written;
 
-/// A run-time index into an array of up to this many elements becomes a chain of selects.
-const MAX_SELECTED: u64 = 16;
-
 /// Which indices an array may be accessed with and still be promoted.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Indices {
     Constant,
-    /// Also run-time ones, if the array is small.
-    Any,
-    /// Also run-time ones, if the array has this many elements at most.
+    /// Also run-time ones, as chains of selects, if the array has this many elements at most.
     UpTo(u64),
 }
 
@@ -40,7 +35,7 @@ pub(crate) fn constant_offset(program: &Program, place: &Place) -> Option<usize>
 fn kept_in_memory(program: &Program, body: &Block, indices: Indices) -> EntitySet<ArrayId> {
     let most = match indices {
         Indices::Constant => 0,
-        Indices::Any => MAX_SELECTED,
+
         Indices::UpTo(most) => most,
     };
     let mut kept = EntitySet::new();

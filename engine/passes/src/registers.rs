@@ -3,7 +3,7 @@
 
 use fieldnote_ir::*;
 
-use crate::checks::in_range;
+use crate::checks::load_if_present;
 use crate::dependence::{Variation, are_distinct, overlapping, places};
 use crate::rewrite::rewrite_block;
 
@@ -22,9 +22,8 @@ pub(crate) fn keep_elements(b: &mut Builder, body: Block, exclusive: &[ArrayId])
         let mut variables = Vec::new();
         for place in &kept {
             // The loop may never reach the access, or may check its index only then.
-            let (ty, exists) = (b.arrays[place.array].ty, in_range(b, place));
-            let (variable, zero) = (Place::scalar(b.local(ty, &[])), b.constant(Const::zero(ty)));
-            let first = b.when(exists, &[zero], |b| vec![b.load(place.clone())])[0];
+            let (first, exists) = load_if_present(b, place);
+            let variable = Place::scalar(b.local(b.ty(first), &[]));
             b.store(variable.clone(), first);
             variables.push((variable, exists));
         }

@@ -22,6 +22,15 @@ impl Substitution {
     pub fn set_all(&mut self, old: &[Value], new: &[Value]) {
         old.iter().zip(new).for_each(|(&old, &new)| self.set(old, new));
     }
+
+    /// Replaces the values that an instruction reads, at any depth.
+    pub fn apply(&self, inst: &mut Inst) {
+        inst.op.operands_mut(|value| *value = self.get(*value));
+        for inner in inst.op.blocks_mut() {
+            inner.insts.iter_mut().for_each(|inst| self.apply(inst));
+            inner.yields = self.get_all(&inner.yields);
+        }
+    }
 }
 
 /// Replaces the body, and that of each function, with what `transform` makes of it.

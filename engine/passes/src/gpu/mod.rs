@@ -82,6 +82,8 @@ const SOFTWARE_NESTING_LIMIT: usize = 76;
 pub fn lower(task: Program, options: &Options, target: &Target, placements: &[Placement]) -> Result<Kernel, String> {
     // While the loop's bounds are still the few instructions that the user wrote.
     let count = Count::of(&task);
+    // A variable that stays in memory is far from a GPU's registers.
+    let task = promote(task, Indices::UpTo(16));
     let task = lower_with(task, options, math::Means { fused: !target.is_shader, library: false });
     // Before all that looks at the body alone.
     let (task, stack) = recursion::remove(task);

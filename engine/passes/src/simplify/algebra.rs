@@ -3,7 +3,7 @@
 use fieldnote_ir::BinOp::*;
 use fieldnote_ir::*;
 
-use super::Simplifier;
+use super::{Key, Simplifier};
 
 /// A constant power up to this becomes multiplications.
 const MAX_EXPONENT: f64 = 64.0;
@@ -88,6 +88,16 @@ impl Simplifier<'_> {
     }
 
     fn reduce_float(&mut self, op: BinOp, a: Value, b: Value) -> Option<Value> {
+        if op == Sub && self.fast_math && self.b.as_const(a).is_some_and(|it| it.as_float() == 0.0) {
+            return Some(self.unary(UnOp::Neg, b));
+        }
+        if let Some(&opposite) = self.known.get(&Key::Expr(Expr::Binary(Sub, b, a)))
+            && op == Sub
+            && a != b
+            && self.fast_math
+        {
+            return Some(self.unary(UnOp::Neg, opposite));
+        }
         let (ty, constant) = (self.b.ty(a), self.b.as_const(b)?.as_float());
         match op {
             Add | Sub if constant == 0.0 && self.fast_math => Some(a),
