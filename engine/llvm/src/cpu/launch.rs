@@ -197,7 +197,8 @@ impl Run<'_> {
             .clamp(1, if is_reduced { MAX_SUMMED_CELLS } else { u64::MAX });
         let chunks = Chunks::new(rows, columns, chunk_cells);
         let wanted = (work.max(least_work) / THREAD_WORK).min(chunks.count).max(1);
-        let threads = self.launch.threads.min(host::cores()).min(wanted as usize).max(1);
+        let threads =
+            if manifest.is_alone { 1 } else { self.launch.threads.min(host::cores()).clamp(1, wanted as usize) };
 
         let target = |(&(word, ty), span): (&(u32, u8), &[u64])| Target {
             word: word as usize,
@@ -236,7 +237,12 @@ impl Run<'_> {
         self.each_unit(units, threads, &|unit| {
             let (mut words, mut results) = (self.words(), self.results());
             copies.inspect(|copies| copies.redirect(unit as usize, &mut words));
-            for chunk in share(chunks.count, unit, units).take_while(|_| !self.should_stop()) {
+            // Units that cannot be stolen get every other chunk, if the work may be uneven.
+            let (own, step) = match copies.filter(|_| self.launch.work.is_none()) {
+                Some(_) => (unit..chunks.count, units as usize),
+                None => (share(chunks.count, unit, units), 1),
+            };
+            for chunk in own.step_by(step).take_while(|_| !self.should_stop()) {
                 results
                     .iter_mut()
                     .zip(self.reductions())

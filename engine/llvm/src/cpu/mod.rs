@@ -47,7 +47,7 @@ impl Cpu {
         let model = TargetMachine::get_host_cpu_name().to_string();
         // LLVM would split the widest vectors on processors where it thinks that they lower the clock.
         let features = format!("{},-prefer-256-bit", TargetMachine::get_host_cpu_features().to_string_lossy());
-        let processor = Processor { register_bits, has_many_cores: host::cores() > 4 };
+        let processor = Processor { register_bits, cores: 1 << host::cores().ilog2() };
         let info = DeviceInfo {
             arch: Arch::Cpu,
             name: format!("{model}, {} cores, {register_bits}-bit vectors", host::cores()),

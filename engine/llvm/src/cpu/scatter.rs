@@ -34,7 +34,7 @@ pub(super) fn private_arrays(program: &Program, body: &Block, processor: &Proces
         let is_large = program.element_count(array).is_some_and(|count| count * ty.bytes() as u64 > MAX_COPIED_BYTES);
         let is_alone = program.globals().all(|other| other == array || !program.may_overlap(array, other));
         let is_summed = added.contains(array) && !otherwise_used.contains(array) && program.functions.is_empty();
-        is_summed && is_alone && ty.bits() >= 32 && !(is_large && processor.has_many_cores)
+        is_summed && is_alone && ty.bits() >= 32 && !(is_large && processor.cores > 4)
     };
     program.globals().filter(qualifies).collect()
 }

@@ -6,10 +6,13 @@ use fieldnote_ir::*;
 use fieldnote_passes::{Options, clean_up, hoist, lower, rewrite};
 use serde::{Deserialize, Serialize};
 
+use super::estimate::is_faster_alone;
 use super::scatter;
 use super::vectorise::{
     MAX_LANE_BYTES, MIN_COLUMNS, Row, Vectoriser, combine, identities, local_bytes, reductions, static_length,
 };
+
+use crate::emit::lanes::element_bits;
 
 /// The reductions that the host merges.
 pub(super) const REDUCTIONS: [BinOp; 7] =
@@ -18,7 +21,8 @@ pub(super) const REDUCTIONS: [BinOp; 7] =
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Processor {
     pub register_bits: u32,
-    pub has_many_cores: bool,
+    /// The number of cores, rounded down to a power of two so that similar machines share code.
+    pub cores: u32,
 }
 
 /// What the host asks of a parallel task, in the first word after the launch's own.
@@ -36,6 +40,8 @@ pub(super) enum Phase {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Manifest {
     pub is_parallel: bool,
+    /// Whether the code must run on one thread, because its atomics are plain updates.
+    pub is_alone: bool,
     /// A guess at the work of one cell of the table, for when it depends on data.
     pub cell_work: u64,
     /// Each reduction's position in [`REDUCTIONS`], and its type's in [`Ty::ALL`].
@@ -68,7 +74,9 @@ pub(super) fn schedule(
     let Some(Inst { op: Op::Parallel(parallel), results: totals, site }) = task.body.insts.pop() else {
         unreachable!("found above")
     };
-    let private = scatter::private_arrays(&task, &parallel.body, processor);
+    let mut private = scatter::private_arrays(&task, &parallel.body, processor);
+    manifest.is_alone = is_better_alone(&task, &parallel, &private, processor);
+    private.retain(|_| !manifest.is_alone);
     let types: Vec<Ty> = totals.iter().map(|&total| task.ty(total)).collect();
     let code_of =
         |op: &BinOp| REDUCTIONS.iter().position(|known| known == op).expect("all reductions are listed") as u8;
@@ -108,7 +116,16 @@ pub(super) fn schedule(
         )),
         _ => None,
     });
+    let private = if manifest.is_alone { program.globals().collect() } else { private };
     (lower(clean_up(program, options), options), manifest, private)
+}
+
+fn is_better_alone(program: &Program, parallel: &Parallel, private: &[ArrayId], processor: &Processor) -> bool {
+    if !program.functions.is_empty() || !parallel.body.any(|op| matches!(op, Op::Atomic(..))) {
+        return false;
+    }
+    let row = Parallel { ranges: parallel.ranges[parallel.ranges.len() - 1..].to_vec(), ..parallel.clone() };
+    is_faster_alone(program, &row, processor.register_bits / element_bits(program, &row.body), private, processor.cores)
 }
 
 /// Runs the block that the phase names, and gives its yields as words.

@@ -16,6 +16,9 @@ pub(super) const MIN_COLUMNS: i128 = 8;
 /// The variables of a vector loop may take this much of the stack.
 pub(super) const MAX_LANE_BYTES: u64 = 512 << 10;
 
+/// Twice this many values still fit in the registers.
+const MAX_CARRIED: usize = 7;
+
 const SCALAR: Lanes = Lanes { width: 1, tail: Tail::None, polls: false };
 
 pub(super) struct Vectoriser<'a> {
@@ -106,7 +109,7 @@ impl Vectoriser<'_> {
         }
         let work = length.zip(static_work(b, &parallel.body)).map(|(length, work)| length.saturating_mul(work.into()));
         let row = Row { outer: &[], whole, nest_values: &EntitySet::new() };
-        let width = self.width(b, &parallel, &row).min(if length.is_some() { MAX_WIDTH } else { 2 * lanes });
+        let width = self.width(b, &parallel, &row).min(if length.is_some() { MAX_WIDTH } else { lanes });
         parallel.lanes = Some(Lanes { width, polls: work.is_none_or(|work| work > 1 << 22), ..SCALAR });
         let ops = reductions(b, &parallel);
         let parts = b.emit(Op::Parallel(Box::new(parallel)), ops.iter().map(|&(_, ty)| ty));
@@ -133,6 +136,7 @@ impl Vectoriser<'_> {
             {
                 4
             }
+            _ if body.any(|op| is_crowded(program, op)) => 1,
             ..=12 if !parallel.reductions.is_empty() => 4,
             ..=40 => 2,
             ..=400 if body.any(|op| matches!(op, Op::Loop(_))) => 2,
@@ -153,10 +157,36 @@ impl Vectoriser<'_> {
     }
 }
 
+/// Whether an operation keeps the registers or the divider so busy that more lanes would only wait for each other.
+fn is_crowded(program: &Program, op: &Op) -> bool {
+    match *op {
+        Op::Loop(ref l) => l.carried.len() > MAX_CARRIED,
+        Op::Pure(Expr::Binary(op, _, divisor)) => {
+            op.is_division() && program.ty(divisor).is_int() && program.as_const(divisor).is_none()
+        }
+        _ => matches!(op, Op::Declare(_)),
+    }
+}
+
 fn emit_inner_loop(b: &mut Builder, inst: &mut Inst) -> Option<Values> {
     let Op::Parallel(parallel) = &inst.op else { return None };
-    let row = Row { outer: &[], whole: parallel.ranges[0], nest_values: &defined_in(&parallel.body) };
-    Some(emit_row(b, parallel, &row, parallel.lanes?))
+    let (range, lanes, ops) = (parallel.ranges[0], parallel.lanes?, reductions(b, parallel));
+    if static_length(b, &range).is_some() || b.ty(range.index) != Ty::I32 {
+        let row = Row { outer: &[], whole: range, nest_values: &defined_in(&parallel.body) };
+        return Some(emit_row(b, parallel, &row, lanes));
+    }
+    // The loop may be short. Whole vectors and then single iterations are never much slower than it was.
+    let (end, identities) = (b.max(range.begin, range.end), identities(b, &ops));
+    let length = b.sub(end, range.begin);
+    let rest = b.with_int(BinOp::And, length, i128::from(lanes.width) - 1);
+    let middle = b.sub(end, rest);
+    let part = |b: &mut Builder, bounds, lanes| {
+        emit_part(b, parallel, &[range], bounds, lanes, parallel.body.clone()).to_vec()
+    };
+    let has_vectors = b.lt(range.begin, middle);
+    let vectors = b.when(has_vectors, &identities, |b| part(b, [range.begin, middle], lanes));
+    let singles = part(b, [middle, end], Lanes { polls: lanes.polls, ..SCALAR });
+    Some(combine(b, &ops, &vectors, &singles).into())
 }
 
 /// Emits vectors over a row's interior, and single iterations over its borders if it has any.
@@ -172,23 +202,8 @@ fn emit_row(b: &mut Builder, columns: &Parallel, row: &Row, mut lanes: Lanes) ->
         2.. => Tail::Masked,
         _ => Tail::None,
     };
-    let emit = |b: &mut Builder, [begin, end]: [Value; 2], lanes: Lanes, body: Block| {
-        let body = b.block(|b| {
-            for range in row.outer.iter().chain([&row.whole]) {
-                [b.le(range.begin, range.index), b.lt(range.index, range.end)]
-                    .into_iter()
-                    .for_each(|cond| b.assume(cond));
-            }
-            b.splice(body)
-        });
-        let part = Parallel {
-            ranges: vec![Range { begin, end, ..range }],
-            reductions: columns.reductions.clone(),
-            body,
-            lanes: Some(lanes),
-        };
-        b.emit(Op::Parallel(Box::new(part)), ops.iter().map(|&(_, ty)| ty))
-    };
+    let nest = [row.outer, &[row.whole]].concat();
+    let emit = |b: &mut Builder, bounds, lanes, body| emit_part(b, columns, &nest, bounds, lanes, body);
     let Some(limits) = interior else { return emit(b, [range.begin, range.end], lanes, columns.body.clone()) };
     let Interior { bounds: [first, last], body } =
         limits.build(b, columns, if lanes.tail == Tail::Overlap { width } else { 1 });
@@ -203,6 +218,26 @@ fn emit_row(b: &mut Builder, columns: &Parallel, row: &Row, mut lanes: Lanes) ->
         [vec![is_left], combine(b, &ops, &totals, &parts), vec![b.bool(false)]].concat()
     });
     results[..identities.len()].into()
+}
+
+/// Emits a loop over some of the columns, whose body knows the ranges of the whole nest.
+fn emit_part(
+    b: &mut Builder,
+    columns: &Parallel,
+    nest: &[Range],
+    [begin, end]: [Value; 2],
+    lanes: Lanes,
+    body: Block,
+) -> Values {
+    let body = b.block(|b| {
+        for range in nest {
+            [b.le(range.begin, range.index), b.lt(range.index, range.end)].into_iter().for_each(|cond| b.assume(cond));
+        }
+        b.splice(body)
+    });
+    let (ranges, ops) = (vec![Range { begin, end, ..columns.ranges[0] }], reductions(b, columns));
+    let part = Parallel { ranges, reductions: columns.reductions.clone(), body, lanes: Some(lanes) };
+    b.emit(Op::Parallel(Box::new(part)), ops.iter().map(|&(_, ty)| ty))
 }
 
 /// Whether running an iteration again changes nothing.

@@ -28,6 +28,8 @@ pub(super) struct Address<'ctx> {
     pub spread: Spread<'ctx>,
     /// Whether an offset of zero is that of an element, whatever the lanes hold.
     has_origin: bool,
+    /// The stride that the lanes' offsets have in most vectors, if they have one.
+    pub usual_stride: Option<i64>,
 }
 
 impl<'ctx> Emitter<'_, 'ctx> {
@@ -47,7 +49,7 @@ impl<'ctx> Emitter<'_, 'ctx> {
         let lanes = if program.is_local(place.array) { i64::from(self.width) } else { 1 };
         let (mut base, mut constant, mut step) =
             (self.arrays[place.array].expect("the array exists"), 0i64, i64::from(lanes > 1));
-        let (mut offsets, mut has_origin) = (None, lanes == 1);
+        let (mut offsets, mut has_origin, mut usual_step) = (None, lanes == 1, Some(0));
         for (axis, &index) in array.axes.iter().zip(&place.indices) {
             let known = program.as_int(axis.stride).map(|stride| stride as i64 * lanes);
             let stride = known.map_or_else(|| self.held(axis.stride), |stride| code.int(Ty::I64, stride));
@@ -66,6 +68,11 @@ impl<'ctx> Emitter<'_, 'ctx> {
                 (Shape::Linear(growth), Some(stride)) => (step, has_origin) = (step + growth * stride, false),
                 (Shape::Uniform, _) => {}
                 _ => {
+                    usual_step = match (self.usual_shapes[root], known) {
+                        (Shape::Uniform, _) => usual_step,
+                        (Shape::Linear(growth), Some(stride)) => usual_step.map(|sum| sum + growth * stride),
+                        _ => None,
+                    };
                     has_origin &= root == index || (0..program.as_int(axis.extent).unwrap_or(0)).contains(&shift);
                     let stride = code.splat(code.resize(stride, Ty::I64, offset_ty), self.width);
                     let part =
@@ -80,7 +87,17 @@ impl<'ctx> Emitter<'_, 'ctx> {
             Some(offsets) => Spread::Offsets(code.binary(Opcode::Add, offsets, self.steps(offset_ty, step)), offset_ty),
             None => Spread::Stride(step),
         };
-        Address { ty, element, base, constant, spread, has_origin }
+        Address { ty, element, base, constant, spread, has_origin, usual_stride: usual_step.map(|sum| sum + step) }
+    }
+
+    /// A scalar flag for whether the offsets have this stride, and the address as it is then.
+    pub(super) fn assuming_stride(&self, address: &Address<'ctx>, stride: i64) -> Option<(Val<'ctx>, Address<'ctx>)> {
+        let (code, Spread::Offsets(offsets, ty)) = (&self.code, address.spread) else { return None };
+        let first = code.extract(offsets, code.int(Ty::I32, 0));
+        let expected = code.binary(Opcode::Add, code.splat(first, self.width), self.steps(ty, stride));
+        let holds = code.not(self.any(self.restrict(self.compare(CmpOp::Ne, ty, offsets, expected))));
+        let base = code.offset(address.base, address.element, code.resize(first, ty, Ty::I64));
+        Some((holds, Address { base, spread: Spread::Stride(stride), ..*address }))
     }
 
     fn steps(&self, ty: Ty, stride: i64) -> Val<'ctx> {

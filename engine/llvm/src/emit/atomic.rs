@@ -26,11 +26,15 @@ impl<'ctx> Emitter<'_, 'ctx> {
                 let old = self.load_lanes(&address);
                 self.store_lanes(&[address], &[self.binary(op, ty, old, parts)]);
             }
-            // An inactive lane adds nothing to some element.
-            _ if update.is_private && !wants_old && ty != Ty::U1 => {
+            // An inactive lane combines some element with the identity, which in a locked instruction is too dear.
+            _ if ty != Ty::U1 && (update.is_private || (self.mask.is_none() && native(op, ty).is_some())) => {
+                let mut olds = parts;
                 for (pointer, lane) in self.lane_pointers(&address).into_iter().zip(0..) {
-                    self.update(&update, pointer, self.code.extract(parts, self.code.int(Ty::I32, lane)));
+                    let lane = self.code.int(Ty::I32, lane);
+                    let old = self.update(&update, pointer, self.code.extract(parts, lane));
+                    olds = if wants_old { self.code.insert(olds, old, lane) } else { olds };
                 }
+                return Some(olds);
             }
             _ => {
                 let parts = if ty == Ty::U1 { self.to_flags(parts) } else { parts };

@@ -2,6 +2,7 @@
 //! processors beats their gather instructions.
 
 use fieldnote_ir::*;
+use inkwell::values::InstructionOpcode as Opcode;
 
 use super::address::{Address, Spread};
 use super::code::{Val, length, vector_type};
@@ -25,21 +26,32 @@ impl<'ctx> Emitter<'_, 'ctx> {
         let address = self.address(place);
         let is_local = self.program.is_local(place.array);
         let is_uniform = !is_local && place.indices.iter().all(|&index| self.shapes[index] == Shape::Uniform);
-        let loaded = match address.spread {
-            _ if is_uniform || self.width == 1 => self.read(&address, self.pointer(&address, 0), None),
-            // Every lane of a variable exists, active or not.
-            Spread::Stride(1) if is_local => self.masked(None, |this| this.load_lanes(&address)),
-            // Beside an active lane's element there is padding at worst, and masked loads are slow.
-            Spread::Stride(stride)
-                if stride.abs() <= MAX_INTERLEAVED
-                    && self.program.arrays[place.array].padded
-                    && stride.unsigned_abs() as usize * self.width as usize * address.ty.bytes() <= PADDING =>
-            {
-                self.masked(None, |this| this.load_lanes(&address))
-            }
-            _ => self.load_lanes(&address),
+        let usual = address.usual_stride.filter(|stride| stride.abs() <= MAX_INTERLEAVED && !is_local);
+        let loaded = if is_uniform || self.width == 1 {
+            self.read(&address, self.pointer(&address, 0), None)
+        } else if let Some((holds, narrowed)) = usual.and_then(|stride| self.assuming_stride(&address, stride)) {
+            let pick = |holds| if holds { &narrowed } else { &address };
+            self.either(holds, USUALLY, |this, holds| vec![this.load_vector(place.array, pick(holds))])[0]
+        } else {
+            self.load_vector(place.array, &address)
         };
         self.cast(loaded, address.ty, self.program.arrays[place.array].ty)
+    }
+
+    /// Ignores the mask where that is safe, since masked loads are slow.
+    fn load_vector(&mut self, array: ArrayId, address: &Address<'ctx>) -> Val<'ctx> {
+        let is_all_readable = match address.spread {
+            // Every lane of a variable exists, active or not.
+            Spread::Stride(1) if self.program.is_local(array) => true,
+            // Beside an active lane's element there is padding at worst.
+            Spread::Stride(stride) => {
+                let reach = stride.unsigned_abs() as usize * self.width as usize * address.ty.bytes();
+                stride == 0
+                    || (stride.abs() <= MAX_INTERLEAVED && self.program.arrays[array].padded && reach <= PADDING)
+            }
+            Spread::Offsets(..) => false,
+        };
+        self.masked(self.mask.filter(|_| !is_all_readable), |this| this.load_lanes(address))
     }
 
     pub(super) fn read(&self, address: &Address<'ctx>, pointer: Val<'ctx>, count: Option<i64>) -> Val<'ctx> {
@@ -62,6 +74,9 @@ impl<'ctx> Emitter<'_, 'ctx> {
         let is_near = matches!(address.spread, Spread::Stride(stride) if stride.abs() <= MAX_INTERLEAVED);
         let is_maskable = matches!(address.spread, Spread::Stride(1)) && address.ty.bits() >= 32;
         let load = |this: &mut Self| match (address.spread, this.mask) {
+            (Spread::Stride(0), None) => {
+                this.code.splat(this.read(address, this.pointer(address, 0), None), this.width)
+            }
             (Spread::Stride(stride), None) if is_near => {
                 let lowest = (stride * last).min(0);
                 let span = this.read(address, this.pointer(address, lowest), Some(stride.abs() * last + 1));
@@ -191,6 +206,16 @@ impl<'ctx> Emitter<'_, 'ctx> {
                         for (pointer, lane) in this.lane_pointers(address).into_iter().zip(0..) {
                             code.store(pointer, code.extract(value, code.int(Ty::I32, lane)), size);
                         }
+                    }
+                }
+                // Inactive lanes store to a spare slot, which costs less than a branch that data decides.
+                (Spread::Offsets(..), Some(mask)) if count == 1 => {
+                    let (lanes, spare) = (this.lane_bits(mask), code.allocate(8));
+                    for lane in 0..i64::from(this.width) {
+                        let is_active = code.is_nonzero(code.binary(Opcode::And, lanes, code.int(Ty::U64, 1 << lane)));
+                        let lane = code.int(Ty::I64, lane);
+                        let pointer = code.select(is_active, this.lane_pointer(first, lane), spare);
+                        code.store(pointer, code.extract(values[0], lane), size);
                     }
                 }
                 (_, Some(_)) => {

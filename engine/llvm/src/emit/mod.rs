@@ -7,6 +7,7 @@ pub(crate) mod abi;
 mod address;
 mod arithmetic;
 mod atomic;
+mod check;
 mod code;
 mod control;
 pub(crate) mod lanes;
@@ -20,10 +21,11 @@ use code::{Code, Type, Val, length, vector_type};
 use fieldnote_ir::*;
 use fieldnote_passes::usage::{Definitions, use_counts};
 
+use inkwell::basic_block::BasicBlock;
 use inkwell::context::Context;
 use inkwell::module::{Linkage, Module};
-use inkwell::values::{FunctionValue, InstructionOpcode as Opcode};
-use shapes::{Shape, Shapes};
+use inkwell::values::{BasicValue, FunctionValue, InstructionOpcode as Opcode};
+use shapes::{Shape, Shapes, Vectors};
 
 /// What the emitter needs to know beyond the program.
 pub(crate) struct Settings {
@@ -48,7 +50,7 @@ pub(crate) fn emit<'ctx>(
         program.functions.values().map(|function| declare("", &function.params, Linkage::Internal)).collect();
     let bodies = program.functions.values().map(|function| (&function.params[..], &function.body));
     let entry = (declare(name, &[], Linkage::External), (&[][..], &program.body));
-    let shapes = shapes::analyse(program);
+    let shapes = [Vectors::All, Vectors::Most].map(|vectors| shapes::analyse(program, vectors));
     for (function, (params, body)) in functions.iter().copied().zip(bodies).chain([entry]) {
         let emitter = Emitter::new(Code::new(context, module, function), program, settings, &functions, &shapes, body);
         emitter.function(params, body);
@@ -61,6 +63,8 @@ struct Emitter<'a, 'ctx> {
     settings: &'a Settings,
     functions: &'a [FunctionValue<'ctx>],
     shapes: &'a Shapes,
+    /// A guess, which the code tests before it relies on it.
+    usual_shapes: &'a Shapes,
     /// The room that the values of any check need.
     report_bytes: u64,
     definitions: Definitions,
@@ -87,7 +91,7 @@ impl<'a, 'ctx> Emitter<'a, 'ctx> {
         program: &'a Program,
         settings: &'a Settings,
         functions: &'a [FunctionValue<'ctx>],
-        shapes: &'a Shapes,
+        [shapes, usual_shapes]: &'a [Shapes; 2],
         body: &Block,
     ) -> Self {
         Emitter {
@@ -96,6 +100,7 @@ impl<'a, 'ctx> Emitter<'a, 'ctx> {
             settings,
             functions,
             shapes,
+            usual_shapes,
             report_bytes: report::largest_check(program, body),
             definitions: Definitions::of(body),
             use_counts: use_counts(body),
@@ -202,6 +207,15 @@ impl<'a, 'ctx> Emitter<'a, 'ctx> {
             Some(constant) => self.code.constant(constant),
             None => self.values[value].expect("a value is emitted before its uses"),
         }
+    }
+
+    /// Whether the open function has a value, which one that [`outline`] made has only if it uses it.
+    fn is_at_hand(&self, value: Value) -> bool {
+        let owner = |held: Val<'ctx>| match held.as_instruction_value() {
+            Some(instruction) => instruction.get_parent().and_then(BasicBlock::get_parent) == Some(self.code.function),
+            None => self.code.function.get_param_iter().any(|param| param == held),
+        };
+        self.program.as_const(value).is_some() || self.values[value].is_some_and(owner)
     }
 
     /// A value with one element for each lane. At one lane, that is a scalar.

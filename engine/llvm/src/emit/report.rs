@@ -83,14 +83,6 @@ impl<'ctx> Emitter<'_, 'ctx> {
         self.send(self.describe(site, abi::PRINT, values, buffer), buffer, self.code.int(Ty::U64, 1));
     }
 
-    pub(super) fn check(&mut self, cond: Value, cause: Cause, values: &[Value], site: Site) {
-        let failing = match self.shapes[cond] {
-            Shape::Uniform => self.code.not(self.held(cond)),
-            _ => self.restrict(self.code.not(self.held(cond))),
-        };
-        self.fail_if(failing, cause, values, site);
-    }
-
     /// Ends the call with a fault, if a boolean holds in any lane. One lane's fault stops them all.
     pub(super) fn fail_if(&mut self, failing: Val<'ctx>, cause: Cause, values: &[Value], site: Site) {
         let (failure, rest) = (self.code.block(), self.code.block());

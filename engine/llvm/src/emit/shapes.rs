@@ -4,6 +4,8 @@ use fieldnote_ir::*;
 
 /// Larger strides could wrap between the first lane and the last.
 const MAX_STRIDE: i128 = 1 << 16;
+/// Most vectors lie within one tile if it has this many cells across.
+const MIN_TILE: i128 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Shape {
@@ -40,23 +42,31 @@ impl Shape {
 
 pub(crate) type Shapes = SecondaryMap<Value, Shape>;
 
-pub(crate) fn analyse(program: &Program) -> Shapes {
+/// Which vectors an analysis speaks of.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Vectors {
+    All,
+    /// Those in which no clamp or wrap takes effect, and that lie within one tile of the grid.
+    Most,
+}
+
+pub(crate) fn analyse(program: &Program, vectors: Vectors) -> Shapes {
     let mut shapes = Shapes::new();
     program.body.walk(&mut |inst| {
         if let Op::Parallel(parallel) = &inst.op
             && parallel.lanes.is_some_and(|lanes| lanes.width > 1)
         {
-            analyse_loop(program, parallel, &mut shapes);
+            analyse_loop(program, parallel, vectors, &mut shapes);
         }
     });
     shapes
 }
 
 /// Adds the shapes that a loop's values have if its iterations fill the lanes.
-pub(crate) fn analyse_loop(program: &Program, parallel: &Parallel, shapes: &mut Shapes) {
+pub(crate) fn analyse_loop(program: &Program, parallel: &Parallel, vectors: Vectors, shapes: &mut Shapes) {
     let index = parallel.ranges[0].index;
     shapes[index] = if program.ty(index).bits() >= 32 { Shape::Linear(1) } else { Shape::Varying };
-    let mut analysis = Analysis { program, shapes, index, is_settled: false };
+    let mut analysis = Analysis { program, shapes, index, vectors, is_settled: false };
     while !std::mem::replace(&mut analysis.is_settled, true) {
         analysis.block(&parallel.body);
     }
@@ -84,6 +94,7 @@ struct Analysis<'a> {
     program: &'a Program,
     shapes: &'a mut Shapes,
     index: Value,
+    vectors: Vectors,
     /// Cleared when a carried value turns out to vary, which may change what was derived from it.
     is_settled: bool,
 }
@@ -145,8 +156,31 @@ impl Analysis<'_> {
             }
             // Widening is linear only if no lane has wrapped, which is known of the loop's own index.
             Expr::Cast(ty, a) | Expr::Bitcast(ty, a) if ty.is_int() && ty.bits() >= 32 => {
-                of(a).filter(|_| ty.bits() <= program.ty(a).bits() || self.index == a)
+                of(a).filter(|_| ty.bits() <= program.ty(a).bits() || self.index == a || self.vectors == Vectors::Most)
             }
+            _ if self.vectors == Vectors::Most => self.usual_stride(expr),
+            _ => None,
+        }
+    }
+
+    fn usual_stride(&self, expr: Expr) -> Option<i128> {
+        use BinOp::*;
+        let (constant, of) = (|value| self.program.as_int(value), |value: Value| self.shapes[value].stride());
+        let within = |a, tile: i128| of(a).filter(|stride| stride.abs() * MIN_TILE <= tile);
+        match expr {
+            Expr::Binary(Min | Max, a, b) | Expr::Select(_, a, b) => match (of(a)?, of(b)?) {
+                (0, 0) => None,
+                (a, b) if a == b => Some(a),
+                (stride, 0) | (0, stride) => Some(stride),
+                _ => None,
+            },
+            Expr::Unary(UnOp::Abs, a) => of(a),
+            Expr::Binary(Mod | Rem, a, period) if of(period)? == 0 => within(a, constant(period).unwrap_or(i128::MAX)),
+            Expr::Binary(And, a, mask) => within(a, constant(mask)? + 1),
+            Expr::Binary(Div | FloorDiv, a, tile) if of(tile)? == 0 => {
+                within(a, constant(tile).unwrap_or(i128::MAX)).map(|_| 0)
+            }
+            Expr::Binary(Shr, a, count) => within(a, 1 << constant(count)?.clamp(0, 63)).map(|_| 0),
             _ => None,
         }
     }

@@ -26,7 +26,7 @@ pub(crate) fn emit<'ctx>(context: &'ctx Context, module: &Module<'ctx>, name: &s
         let note = context.metadata_node(&[subject.into(), context.metadata_string(key).into(), number.into()]);
         module.add_global_metadata("nvvm.annotations", &note).unwrap();
     }
-    let (program, shapes) = (&kernel.program, Shapes::default());
+    let (program, shapes) = (&kernel.program, <[Shapes; 2]>::default());
     let settings = Settings { register_bits: 32, private: Vec::new() };
     let mut emitter =
         Emitter::new(Code::new(context, module, function), program, &settings, &[], &shapes, &program.body);
