@@ -175,7 +175,7 @@ impl Generator {
         let (count, is_parallel) = (self.rng.usize(1..4), !self.cell.is_empty());
         match self.rng.u8(..16) {
             0 | 1 => {
-                let (ty, shape) = (self.pick(&NUMBERS), self.pick(&[&[][..], &[], &[3], &[2, 2], &[20]]));
+                let (ty, shape) = (self.pick(&NUMBERS), self.pick(&[&[][..], &[], &[3], &[2, 2], &[7], &[20]]));
                 let variable = self.b.local(ty, shape);
                 self.variables.push(variable);
             }
@@ -196,7 +196,7 @@ impl Generator {
                 self.b.atomic(op, place, value);
             }
             8..=10 if depth > 0 => {
-                let cond = self.value(Ty::U1, 2);
+                let cond = self.condition();
                 let counts = [count, self.rng.usize(..2)];
                 let [then, otherwise] = counts.map(|count| self.nested(|g| g.statements(count, depth - 1)));
                 self.b.branch(cond, then, otherwise);
@@ -204,7 +204,7 @@ impl Generator {
             14 if depth > 0 && self.rng.bool() => self.sweep(),
             11 | 12 if depth > 0 => self.serial(count + 1, depth - 1),
             13 if !self.labels.is_empty() => {
-                let (cond, label) = (self.value(Ty::U1, 2), self.pick(&self.labels.clone()));
+                let (cond, label) = (self.condition(), self.pick(&self.labels.clone()));
                 self.leave_if(cond, label);
             }
             _ => {
@@ -212,6 +212,18 @@ impl Generator {
                 self.values.push(value);
             }
         }
+    }
+
+    /// A boolean, which may be an `and` or an `or` that skips its second half.
+    fn condition(&mut self) -> Value {
+        let first = self.value(Ty::U1, 2);
+        if self.rng.u8(..3) > 0 {
+            return first;
+        }
+        let (is_and, second) = (self.rng.bool(), self.nested(|g| vec![g.condition()]));
+        let decided = Block { insts: Vec::new(), yields: vec![self.b.bool(!is_and)] };
+        let [then, otherwise] = if is_and { [second, decided] } else { [decided, second] };
+        self.b.branch(first, then, otherwise)[0]
     }
 
     fn leave_if(&mut self, cond: Value, label: Label) {
@@ -249,7 +261,8 @@ impl Generator {
     fn sweep(&mut self) {
         let (input, axis, zero) =
             (self.pick(&self.inputs.clone()), self.rng.usize(..self.extents.len()), self.b.int(Ty::I32, 0));
-        let (range, mut place) = (self.b.range(zero, self.extents[axis]), self.anywhere(input));
+        let begin = if self.rng.bool() { zero } else { self.index(axis) };
+        let (range, mut place) = (self.b.range(begin, self.extents[axis]), self.anywhere(input));
         let (op, ty) = (self.pick(&[BinOp::Add, BinOp::Max, BinOp::Xor]), self.pick(&[Ty::I32, Ty::I64, Ty::U8]));
         let total = Place::scalar(self.b.local(ty, &[]));
         let body = self.nested(|g| {
@@ -322,7 +335,14 @@ impl Generator {
         let (extent, zero) = (self.extents[axis], self.b.int(Ty::I32, 0));
         let last = self.b.with_int(BinOp::Sub, extent, 1);
         let own = self.cell.get(axis).copied().unwrap_or(zero);
-        let loose = match self.rng.u8(..10) {
+        let loose = match self.rng.u8(..13) {
+            // Lanes that mostly agree, or mostly lie side by side.
+            10 => return self.b.with_int(BinOp::FloorDiv, own, self.rng.i128(2..20)),
+            11 | 12 => {
+                let shift = self.value(Ty::I32, 0);
+                let shift = self.b.with_int(BinOp::Rem, shift, 4);
+                self.b.add(own, shift)
+            }
             0..=2 => return own,
             3 => return self.b.sub(last, own),
             4 => self.value(Ty::I32, 1),

@@ -3,8 +3,10 @@
 
 mod generate;
 mod maths;
+mod polynomials;
 mod shrink;
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -110,19 +112,44 @@ pub fn seeds(default: Range<u64>) -> Range<u64> {
     })
 }
 
+/// A shrunk kernel that gives another outcome on a device than in the interpreter.
+pub struct Failure {
+    pub case: Case,
+    seed: u64,
+    description: String,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}seed {}, parameters {:?}: {}", self.case.program, self.seed, self.case.params, self.description)
+    }
+}
+
+/// With no liberties taken, floats must agree to the last bit.
+pub fn first_failure(device: Arc<dyn Device>, seeds: Range<u64>) -> Option<Failure> {
+    search(device, false, seeds, generate)
+}
+
 /// Panics at the first seed whose kernel gives another outcome on the device than in the interpreter.
 pub fn compare_with_interpreter(device: Arc<dyn Device>, seeds: Range<u64>) {
-    // With no liberties taken, floats must agree to the last bit.
-    let compile = CompileOptions { fast_math: false, ..Default::default() };
+    first_failure(device, seeds).inspect(|failure| panic!("{failure}"));
+}
+
+/// Panics if `fast_math` changes a result that needs no rounding, or hides a NaN or an infinity.
+pub fn check_fast_math(device: Arc<dyn Device>, seeds: Range<u64>) {
+    search(device, true, seeds, polynomials::polynomials).inspect(|failure| panic!("{failure}"));
+}
+
+fn search(device: Arc<dyn Device>, fast_math: bool, mut seeds: Range<u64>, make: fn(u64) -> Case) -> Option<Failure> {
+    let compile = CompileOptions { fast_math, ..Default::default() };
     let session = Session::new(device, Options { compile, ..Default::default() });
-    for seed in seeds {
-        let case = generate(seed);
-        if let Some(first) = complaint(&case, &session) {
-            let small = shrink::shrink(case, |case| complaint(case, &session).is_some_and(|other| other.0 == first.0));
-            let (_, text) = complaint(&small, &session).unwrap_or(first);
-            panic!("{}seed {seed}, parameters {:?}: {text}", small.program, small.params);
-        }
-    }
+    seeds.find_map(|seed| {
+        let case = make(seed);
+        let first = complaint(&case, &session)?;
+        let case = shrink::shrink(case, |case| complaint(case, &session).is_some_and(|other| other.0 == first.0));
+        let (_, description) = complaint(&case, &session).unwrap_or(first);
+        Some(Failure { case, seed, description })
+    })
 }
 
 /// The kind of disagreement, which shrinking keeps, and a description.
@@ -133,17 +160,19 @@ fn complaint(case: &Case, session: &Session) -> Option<(String, String)> {
     }
     let kind = match (expected, std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| case.run(session)))) {
         (_, Err(_)) => "the compiler panicked".into(),
-        (Ok(expected), Ok(Ok(found))) => return Some(("a wrong value".into(), difference(&expected, &found)?)),
+        (Ok(expected), Ok(Ok(found))) => {
+            return Some(("a wrong value".into(), difference(&expected, &found, session.options().compile.fast_math)?));
+        }
         (Err(expected), Ok(Err(found))) if expected == found => return None,
         (expected, Ok(found)) => format!("expected the fault {:?}, found {:?}", expected.err(), found.err()),
     };
     Some((kind.clone(), kind))
 }
 
-fn difference(expected: &Outcome, found: &Outcome) -> Option<String> {
+fn difference(expected: &Outcome, found: &Outcome, fast_math: bool) -> Option<String> {
     let agree = |a: Const, b: Const| {
         let (x, y) = (a.as_float(), b.as_float());
-        a == b || (a.ty().is_float() && (x == y || (x.is_nan() && y.is_nan())))
+        a == b || (a.ty().is_float() && (x == y || (x.is_nan() && (y.is_nan() || (fast_math && y.is_infinite())))))
     };
     let first = |name: String, expected: &[Const], found: &[Const]| {
         let position = expected.iter().zip(found).position(|(&a, &b)| !agree(a, b))?;

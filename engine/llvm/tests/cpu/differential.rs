@@ -4,11 +4,16 @@ use std::sync::Arc;
 
 use fieldnote_llvm::Cpu;
 use fieldnote_runtime::Interpreter;
-use fieldnote_testing::{compare_with_interpreter, seeds};
+use fieldnote_testing::{check_fast_math, compare_with_interpreter, seeds};
 
 #[test]
 fn the_passes_keep_the_meaning() {
     compare_with_interpreter(Arc::new(Interpreter::default()), seeds(0..600));
+}
+
+#[test]
+fn fast_math_changes_only_rounding() {
+    check_fast_math(Arc::new(Cpu::default()), seeds(0..150));
 }
 
 #[test]

@@ -3,5 +3,6 @@
 mod cuda;
 mod differential;
 mod maths;
+mod planted;
 mod sessions;
 mod vector_code;
