@@ -14,6 +14,7 @@ import timeit
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
+import applications
 import differentiable
 import numpy as np
 import simulations
@@ -21,7 +22,7 @@ import solvers
 import sparse
 
 ENGINES = ("taichi", "fieldnote")
-MODULES = (simulations, differentiable, solvers, sparse)
+MODULES = (simulations, applications, differentiable, solvers, sparse)
 PROGRAMS = {program.__name__: program for module in MODULES for program in module.WORKLOADS}
 
 
