@@ -13,7 +13,7 @@ def stir():
 def test_another_kernel_continues_the_run(start_kernel, tmp_path):
     first, second, path = start_kernel(), start_kernel(), tmp_path / "my state.npz"
     first.run(MODEL + "stir()\nti.field(ti.i32, 2)")
-    first.run(f"%checkpoint {path}")
+    first.run(f"%checkpoint {path}  # a comment")
     second.run(MODEL)
     assert "No such file" in second.attempt(f"%restore {path}.old").traceback
     second.run(f'%restore "{path}"')

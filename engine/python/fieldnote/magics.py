@@ -186,11 +186,11 @@ def kernels(inputs: Sequence[str] = ()) -> Table:
 
 
 def _file(line: str) -> str:
-    """The rest of a magic's line as a path, which may have spaces and quotes."""
+    """The rest of a magic's line as a path, which may have spaces and quotes, and a comment after it."""
     from IPython.core.error import UsageError
 
-    path = line.strip()
-    path = path[1:-1] if path[:1] == path[-1:] and path[:1] in ("'", '"') else path
+    quoted = re.fullmatch(r"""\s*(['"])(.*?)\1\s*(#.*)?""", line)
+    path = quoted[2] if quoted else re.split(r"(?:^|\s)#", line)[0].strip()
     if not path:
         raise UsageError("name a file, such as state.npz")
     return os.path.expanduser(path)
