@@ -167,3 +167,8 @@ def test_an_animation_too_long_for_memory_is_refused_at_once():
     with pytest.raises(ValueError, match="fewer frames"):
         animate(lambda: steps.append(1), np.zeros((300, 300)), frames=10**6)
     assert len(steps) == 1
+
+
+def test_limits_that_mirror_each_other_show_the_sign(draw):
+    values = np.linspace(-1, 9, 400).reshape(20, 20)
+    assert np.array_equal(draw(values, vmin=-2, vmax=2)[0], draw(values, vmin=-2, vmax=2, cmap="RdBu_r")[0])

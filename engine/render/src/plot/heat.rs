@@ -135,6 +135,8 @@ impl Heat {
         } else if !self.is_image() && options.limits == [None; 2] && span.max.min(-span.min) > reach.abs() / 4.0 {
             // Values well to both sides of zero: the sign is what one looks for first.
             Ok((Span { min: -reach, max: reach }, ColorMap::named("RdBu_r")?))
+        } else if !self.is_image() && matches!(options.limits, [Some(low), Some(high)] if low == -high) {
+            Ok((span, ColorMap::named("RdBu_r")?))
         } else {
             Ok((span, ColorMap::named("viridis")?))
         }
