@@ -140,6 +140,16 @@ class _Array(_core.FieldBase):
         twin.copy_from(self)
         return twin
 
+    def __getstate__(self) -> Any:
+        """The name, and the derivatives that are in use."""
+        derivatives = {kind: vars(self).get(kind) for kind in ("grad", "dual")}
+        return self.name, {kind: it for kind, it in derivatives.items() if it is not None and it._is_placed}
+
+    def __setstate__(self, state: Any) -> None:
+        self.name, derivatives = state
+        for kind, derivative in derivatives.items():
+            _derivatives.link(self, kind, derivative)
+
     def __iter__(self) -> NoReturn:
         raise NotImplementedError("Struct for is only available in Taichi scope: in Python, loop over to_numpy()")
 
@@ -211,7 +221,8 @@ class Field(_Array):
         return _restore(self._element, self.shape, self._offset, self._order)  # type: ignore[no-any-return]
 
     def __reduce__(self) -> Any:
-        return _restore, (self._element, self.shape, self._offset, self._order, self.to_numpy(keep_dims=True))
+        layout = self._element, self.shape, self._offset, self._order
+        return _restore, (*layout, self.to_numpy(keep_dims=True)), self.__getstate__()
 
 
 class ScalarField(Field):
@@ -273,6 +284,9 @@ class _Component(ScalarField):
     def _lend(self, copy: bool, versioned: bool, component: tuple[int, ...] = ()) -> Any:
         return self._whole._lend(copy, versioned, self._index[1:])
 
+    def __reduce__(self) -> Any:
+        return MatrixField.get_scalar_field, (self._whole, *self._index[1:])
+
 
 class StructField(Field):
     """A field of structs. Each member is a field of its own, and an attribute of this one."""
@@ -324,6 +338,9 @@ class StructField(Field):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError("a struct field is not one array: use one of its members")
 
+    def __reduce__(self) -> Any:
+        return _join, (self._element, self.field_dict)
+
     def __repr__(self) -> str:
         return f"<ti.field {self.dtype}, {f'shape={self.shape}' if self._is_placed else 'not placed'}>"
 
@@ -340,7 +357,7 @@ class Ndarray(_Array):
         return ndarray(self._element, self.shape)  # type: ignore[no-any-return]
 
     def __reduce__(self) -> Any:
-        return _restore_ndarray, (self._element, self.shape, self.to_numpy())
+        return _restore_ndarray, (self._element, self.shape, self.to_numpy()), self.__getstate__()
 
 
 class ScalarNdarray(Ndarray):
@@ -355,13 +372,18 @@ class MatrixNdarray(Ndarray, _Matrices):
     """An ndarray of matrices."""
 
 
+def _join(dtype: Any, members: dict[str, Field]) -> StructField:
+    made = StructField(dtype, list(members.values()))
+    made.field_dict = members
+    vars(made).update({key: member for key, member in members.items() if not hasattr(StructField, key)})
+    return made
+
+
 def _unplaced(dtype: Any, name: str = "") -> Field:
     made: Field
     if isinstance(dtype, _core.StructType):
         members = {key: _unplaced(member, f"{name}.{key}" if name else "") for key, member in dtype.members.items()}
-        made = StructField(dtype, list(members.values()))
-        made.field_dict = members
-        vars(made).update({key: member for key, member in members.items() if not hasattr(StructField, key)})
+        made = _join(dtype, members)
     else:
         made = MatrixField(dtype) if isinstance(dtype, MatrixType) else ScalarField(dtype)
         _derivatives.primals.add(made)

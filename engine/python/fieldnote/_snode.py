@@ -105,6 +105,9 @@ class SNode:
         if self._parent:
             yield from self._parent._path()
 
+    def __repr__(self) -> str:
+        return f"<ti.SNode {self._kind if self._parent else 'root'}, shape={self.shape}>"
+
     def __reduce__(self) -> Any:
         from ._tree_fields import restore_node
 

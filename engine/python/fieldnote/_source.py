@@ -19,6 +19,28 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 _VARIADIC = 0x04 | 0x08  # the code flags for *args and **kwargs
 _PARSED: dict[str, _core.Syntax] = {}
 _PARSED_LIMIT = 4096
+_CARRIED = "<source for fieldnote>"
+
+
+def carrying(code: CodeType, statement: Any, lines: list[str]) -> CodeType:
+    """The same code, in which every function has the lines of its top-level statement as one more constant.
+
+    A pickled function keeps its constants, and so its source reaches a process that has no such file or cell.
+    """
+    first = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", ())])
+    source = (_CARRIED, first, *lines[first - 1 : statement.end_lineno])
+
+    def add(code: CodeType) -> CodeType:
+        constants = [add(it) if type(it) is type(code) else it for it in code.co_consts]
+        return code.replace(co_consts=(*constants, source))
+
+    return add(code)
+
+
+def carried(code: CodeType) -> tuple[int, list[str]] | None:
+    """What `carrying` added: the number of the first line, and the lines."""
+    last = code.co_consts[-1] if code.co_consts else None
+    return (last[1], list(last[2:])) if type(last) is tuple and last[:1] == (_CARRIED,) else None
 
 
 def _lines(function: FunctionType) -> list[str]:
@@ -27,6 +49,9 @@ def _lines(function: FunctionType) -> list[str]:
     file = function.__code__.co_filename
     linecache.checkcache(file)
     lines = linecache.getlines(file, function.__globals__)
+    if source := carried(function.__code__):
+        first, own = source
+        return lines if lines[first - 1 : first - 1 + len(own)] == own else ["\n"] * (first - 1) + own
     if not lines and file == "<string>" and "-c" in sys.orig_argv:
         return sys.orig_argv[len(sys.orig_argv) - len(sys.argv)].splitlines(keepends=True)
     return lines

@@ -181,18 +181,8 @@ class _InTree(_fields.Field):
     def __deepcopy__(self, memo: Any) -> Self:
         from copy import deepcopy
 
-        make, arguments, *state = self.__reduce__()
-        twin = make(*deepcopy(arguments, memo))
-        twin.__setstate__(*state)
-        return twin  # type: ignore[no-any-return]
-
-    def __reduce__(self) -> Any:
-        leaves = [leaf._listed() for leaf in self._leaves()]  # type: ignore[attr-defined]
-        return _place_anew, (self._element, self._node, self._least), leaves
-
-    def __setstate__(self, leaves: Any) -> None:
-        for leaf, (cells, values) in zip(self._leaves(), leaves, strict=True):
-            _write_listed(leaf, cells, values)
+        make, arguments = self.__reduce__()[:2]
+        return make(*deepcopy(arguments, memo))  # type: ignore[no-any-return]
 
 
 class _Numeric(_InTree):
@@ -230,6 +220,9 @@ class _Numeric(_InTree):
         _list_active(self, cells, values)
         return cells, values
 
+    def __reduce__(self) -> Any:
+        return _place_anew, (self._element, self._node, self._least, *self._listed()), self.__getstate__()
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if copy is False:
             raise ValueError("a sparse or quantised field cannot be viewed without a copy")
@@ -246,6 +239,9 @@ class MatrixField(_Numeric, _fields.MatrixField):
 
 class StructField(_InTree, _fields.StructField):  # type: ignore[misc]
     """A sparse field of structs."""
+
+    def __reduce__(self) -> Any:
+        return _join_anew, (self._element, self.field_dict, self._node)
 
 
 class Activity(ScalarField):
@@ -293,9 +289,16 @@ def restore_node(parent: SNode, kind: str, sizes: dict[int, int], chunk: int, ce
     return node
 
 
-def _place_anew(element: Any, node: SNode, offset: Any) -> Any:
+def _place_anew(element: Any, node: SNode, offset: Any, cells: Any, values: Any) -> Any:
     field = _fields._unplaced(element)
     place(field, node, offset)
+    _write_listed(field, cells, values)
+    return field
+
+
+def _join_anew(element: Any, members: dict[str, Any], node: SNode) -> Any:
+    field = _fields._join(element, members)
+    adopt(field, node, next(iter(members.values()))._tree)
     return field
 
 

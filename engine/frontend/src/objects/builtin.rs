@@ -125,6 +125,10 @@ impl Method {
         self.function.bind(name.py()).getattr(name)
     }
 
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        (super::pickling(py, "bind")?, (&self.function, &self.receiver)).into_pyobject(py)
+    }
+
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
         visit.call(&self.function)?;
         visit.call(&self.receiver)

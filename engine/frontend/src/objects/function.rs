@@ -66,6 +66,11 @@ pub fn helper<'py>(py: Python<'py>, name: &Bound<'py, PyString>) -> PyResult<Bou
     MODULE.get_or_try_init(py, || py.import("fieldnote._source").map(Bound::unbind))?.bind(py).getattr(name)
 }
 
+/// A function of the package's `_pickling` module.
+pub fn pickling<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+    py.import("fieldnote._pickling")?.getattr(name)
+}
+
 impl Passing {
     fn of(annotation: &Bound<PyAny>) -> PyResult<Option<Passing>> {
         if let Ok(array) = annotation.cast::<ArrayType>() {
@@ -274,13 +279,31 @@ impl Function {
         Method::bind(this.into_any(), instance)
     }
 
-    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        self.python.bind(py).getattr("__qualname__")
+    #[getter(_carrier)]
+    fn carrier<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        pickling(this.py(), "function_carrier")?.call1((this, &this.get().lines))
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, function) = (this.py(), this.get());
+        let role = match function.role {
+            Role::Kernel => "kernel",
+            Role::RealFunc => "real_func",
+            Role::PyFunc => "pyfunc",
+            Role::Func | Role::Plain => "func",
+        };
+        // Postponed annotations travel as they were evaluated, since the names in them may not.
+        let annotations = PyDict::new(py);
+        for param in function.params.iter().filter(|param| !matches!(param.passing, Passing::Untyped)) {
+            param.annotation.iter().try_for_each(|annotation| annotations.set_item(&param.name, annotation))?;
+        }
+        annotations.set_item("return", &function.returns)?;
+        pickling(py, "reduce_function")?.call1((this, role, annotations))
     }
 
     fn __repr__(&self, py: Python) -> PyResult<String> {
         let kind = if self.role == Role::Kernel { "kernel" } else { "func" };
-        Ok(format!("<ti.{kind} {}>", self.__reduce__(py)?))
+        Ok(format!("<ti.{kind} {}>", self.python.bind(py).getattr("__qualname__")?))
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {

@@ -13,7 +13,7 @@ use pyo3::types::{PyDict, PyTuple};
 
 pub use builtin::{Builtin, Method};
 pub use field::{Contents, FieldBase};
-pub use function::{Function, Parameter, Passing, Role, helper};
+pub use function::{Function, Parameter, Passing, Role, helper, pickling};
 pub use matrix::{Matrix, Vector};
 pub use structure::Struct;
 pub use types::{ArrayType, DataType, Element, MatrixType, StructType};

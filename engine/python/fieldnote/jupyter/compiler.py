@@ -10,6 +10,8 @@ from typing import Any
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.inputtransformer2 import TransformerManager
 
+from .._source import carrying
+
 # `%time` and `%timeit` parse their code without a file name, then compile the tree under one of these.
 _TIMED = ("<timed exec>", "<timed eval>", "<magic-timeit>")
 _MAYBE_ESCAPED = re.compile(r"^\s*[%!,;/]|=\s*[%!]|\?")
@@ -55,4 +57,9 @@ class Compiler(CachingCompiler):
     def __call__(self, source: Any, filename: str, symbol: str, *args: Any, **options: Any) -> CodeType:
         if filename in _TIMED:
             filename = self.cache(self._last_parsed)
-        return super().__call__(source, filename, symbol, *args, **options)
+        code = super().__call__(source, filename, symbol, *args, **options)
+        # IPython compiles one statement at a time. Any function in it may be sent to a worker, and be lowered there.
+        if isinstance(source, ast.Module | ast.Interactive) and len(source.body) == 1:
+            if any(type(constant) is CodeType for constant in code.co_consts):
+                return carrying(code, source.body[0], linecache.getlines(filename))
+        return code

@@ -41,8 +41,17 @@ class StructType(_core.StructType):
     def __deepcopy__(self, memo: Any) -> StructType:
         return self
 
+    @property
+    def _carrier(self) -> Any:
+        from .._pickling import struct_carrier
+
+        return struct_carrier(self)
+
     def __reduce__(self) -> Any:
-        return vars(self).get("__qualname__") or (StructType, (self.__name__, self.members, self.methods))
+        from .._pickling import reduce_struct
+
+        is_dataclass = "__qualname__" in vars(self)
+        return reduce_struct(self) if is_dataclass else (StructType, (self.__name__, self.members, self.methods))
 
 
 class template:

@@ -10,7 +10,7 @@ use fieldnote_frontend::fail;
 use fieldnote_frontend::guards::{Register, Roots, Storages};
 use fieldnote_frontend::lower::{self, Lowered};
 use fieldnote_frontend::math::{Num, Shape};
-use fieldnote_frontend::objects::{Function, Matrix, Role};
+use fieldnote_frontend::objects::{Function, Matrix, Role, pickling};
 use fieldnote_frontend::session::{self, Engine, raise};
 use fieldnote_frontend::types::Type;
 use fieldnote_frontend::value::Val;
@@ -368,6 +368,10 @@ impl BoundKernel {
 
     fn __getattr__<'py>(&self, name: &Bound<'py, PyString>) -> PyResult<Any<'py>> {
         self.kernel.bind(name.py()).getattr(name)
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        (pickling(py, "bind")?, (&self.kernel, &self.receiver)).into_pyobject(py)
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
