@@ -47,21 +47,35 @@ enter_environment() {
     export PYO3_PYTHON=$PWD/.venv/bin/python PIP_DISABLE_PIP_VERSION_CHECK=1
 }
 
-# Builds the wheel and installs it with the given extras, unless no source has changed since the last time.
-install_fieldnote() {
-    local stamp=.venv/installed-$1
-    [[ -e $stamp && -z $(find Cargo.* pyproject.toml engine kernel-server -newer "$stamp" -print -quit) ]] && return
+# Leaves one manylinux wheel in dist/, and its name in $wheel. It is built again only if a source has changed.
+build_wheel() {
+    local sources=(Cargo.* pyproject.toml README.md LICENSE-* install/backend engine kernel-server)
+    wheel=$(echo dist/fieldnote-*.whl)
+    [[ -f $wheel && -z $(find "${sources[@]}" -name __pycache__ -prune -o -newer "$wheel" -type f -print -quit) ]] && return
     echo "Building fieldnote; the first time takes several minutes"
-    touch "$stamp.started"
+    rm -f dist/fieldnote-*.whl
+    touch .venv/build-started
     pip install --quiet 'maturin>=1.9,<2'
-    pip install --quiet --no-build-isolation ".[$1]"
-    mv "$stamp.started" "$stamp"
+    # maturin copies in the libraries that manylinux does not promise, and finds the oldest glibc that will do.
+    pip wheel --quiet --no-build-isolation --no-deps --wheel-dir dist . \
+        --config-settings maturin.build-args='--compatibility pypi --auditwheel repair'
+    wheel=$(echo dist/fieldnote-*.whl)
+    touch --reference .venv/build-started "$wheel"
 }
 
-# set_up EXTRAS [SYSTEM_PACKAGE...]
-set_up() {
+# Installs that wheel with the given extras, unless that is done.
+install_wheel() {
+    local stamp=.venv/installed-$1
+    [[ $stamp -nt $wheel ]] && return
+    pip install --quiet --force-reinstall --no-deps "$wheel"
+    pip install --quiet "${wheel}[$1]"
+    touch "$stamp"
+}
+
+# prepare [SYSTEM_PACKAGE...]
+prepare() {
     check_rust
-    install_system_packages "${BUILD_PACKAGES[@]}" "${@:2}"
+    install_system_packages "${BUILD_PACKAGES[@]}" "$@"
     enter_environment
-    install_fieldnote "$1"
+    build_wheel
 }

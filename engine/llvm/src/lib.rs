@@ -3,6 +3,7 @@
 mod cpu;
 pub mod cuda;
 mod emit;
+mod glibc;
 mod machine;
 
 pub use cpu::Cpu;
