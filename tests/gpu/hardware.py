@@ -2,24 +2,27 @@
 
     python tests/gpu/hardware.py [ARCH ...]
 
-It needs the installed wheel, NumPy and pytest, and no network. CuPy is timed too if it is there. The exit status
-reflects the suite and the results' correctness, never the speed.
+It needs the installed wheel, NumPy and pytest, and no network. CuPy and Numba-CUDA are timed too if they are there. The
+exit status reflects the suite and the results' correctness, never the speed.
 """
 
 import argparse
+import ctypes
 import importlib.util
 import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import fieldnote as ti
 import numpy as np
 
 TESTS = Path(__file__).resolve().parents[1]
-SUITE = ["language", "library", "gpu"]
-SUITE_SECONDS, TIMING_SECONDS = 300, 40
+SUITE = ["gpu", "language", "library", "extras/test_simt.py", "sparse", "autodiff"]
+SUITE_SECONDS, TIMING_SECONDS = 280, 35
+PEERS = ["cupy", "numba"]
 
 CUPY_SOURCE = r"""
 extern "C" __global__ void diffuse(const float* a, float* b, int n) {
@@ -49,15 +52,31 @@ def seconds(step, sync, repeats):
 
 
 def report(name, side, particles, steps, sync, repeats):
-    copy, stencil, reduction, scatter = (seconds(step, sync, repeats)[0] for step in steps[:4])
-    whole, host = seconds(steps[4], sync, 200)
-    size = 4 * side * side
+    """The steps are a copy, a stencil, a reduction, a scatter and a launch, then any other ways to copy."""
+    copy, stencil, reduction, scatter, *copies = (seconds(step, sync, repeats)[0] for step in steps[:4] + steps[5:])
+    whole, host = seconds(steps[4], sync, 10 * repeats)
+    size, best = 4 * side * side, min([copy, *copies])
     print(
-        f"{name:8} copy {2 * size / copy / 1e9:.1f} GB/s | stencil {copy / stencil:.0%} of it"
-        f" | reduction {copy / 2 / reduction:.0%} | scatter {particles / scatter / 1e6:.0f} M particles/s"
+        f"{name:8} best copy {2 * size / best / 1e9:.1f} GB/s | copy {best / copy:.0%} of it"
+        f" | stencil {best / stencil:.0%} | reduction {best / 2 / reduction:.0%}"
+        f" | scatter {particles / scatter / 1e6:.0f} M particles/s"
         f" | launch {host * 1e6:.1f} us on the host, {whole * 1e6:.1f} us in all",
         flush=True,
     )
+
+
+def driver_copy(size):
+    """A step in which NVIDIA's driver copies this many bytes on the default stream, and a wait for that stream."""
+    cuda, context, ends = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), [ctypes.c_uint64(), ctypes.c_uint64()]
+
+    def call(name, *arguments):
+        assert getattr(cuda, name)(*arguments) == 0, name
+
+    call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
+    call("cuCtxPushCurrent_v2", context)
+    for end in ends:
+        call("cuMemAlloc_v2", ctypes.byref(end), ctypes.c_size_t(size))
+    return lambda: call("cuMemcpyDtoDAsync_v2", *ends, ctypes.c_size_t(size), None), lambda: call("cuCtxSynchronize")
 
 
 def particle_cells(particles):
@@ -100,7 +119,12 @@ def time_fieldnote(arch, side, particles, repeats):
     diffuse(), add_up(), scatter()
     assert abs(b[side - 2, 1] - 1) < 1e-6 and abs(total[None] / side**2 - 1) < 1e-4
     assert grid.to_numpy().sum(dtype=float) == 9 * particles
-    report(arch, side, particles, [copy, diffuse, add_up, scatter, lambda: touch(1)], ti.sync, repeats)
+    steps, wait = [copy, diffuse, add_up, scatter, lambda: touch(1)], ti.sync
+    if arch == "cuda":
+        other_copy, wait = driver_copy(4 * side * side)
+        steps.append(other_copy)
+    report(arch, side, particles, steps, wait, repeats)
+    ti.sync()
 
 
 def time_cupy(side, particles, repeats):
@@ -120,10 +144,55 @@ def time_cupy(side, particles, repeats):
     report("CuPy", side, particles, steps, cupy.cuda.Device().synchronize, repeats)
 
 
-def time_one(name):
-    is_small = name != "cupy" and ti._core.describe_device(name)["is_software"]
-    sizes = (512, 20_000, 1) if is_small else (8192, 1 << 23, 20)
-    time_cupy(*sizes) if name == "cupy" else time_fieldnote(name, *sizes)
+def time_numba(side, particles, repeats):
+    from numba import cuda, float32
+
+    @cuda.jit
+    def diffuse(a, b):
+        j, i = cuda.grid(2)
+        if 0 < i < side - 1 and 0 < j < side - 1:
+            b[i, j] = float32(0.2) * (a[i, j] + a[i - 1, j] + a[i + 1, j] + a[i, j - 1] + a[i, j + 1])
+
+    @cuda.jit
+    def add_up(flat, total):
+        parts, part = cuda.shared.array(256, float32), float32(0)
+        for at in range(cuda.grid(1), flat.size, cuda.gridsize(1)):
+            part += flat[at]
+        parts[cuda.threadIdx.x] = part
+        cuda.syncthreads()
+        if cuda.threadIdx.x == 0:
+            for lane in range(1, 256):
+                part += parts[lane]
+            cuda.atomic.add(total, 0, part)
+
+    @cuda.jit
+    def scatter(cells, grid):
+        p = cuda.grid(1)
+        if p < cells.size:
+            for k in range(9):
+                cuda.atomic.add(grid, cells[p] + k // 3 * 512 + k % 3, float32(1))
+
+    @cuda.jit
+    def touch(total):
+        total[0] = 1
+
+    a, b = (cuda.to_device(np.ones((side, side), "f4")) for _ in range(2))
+    flat, total = a.reshape(side * side), cuda.to_device(np.zeros(1, "f4"))
+    cells, grid = cuda.to_device(particle_cells(particles)), cuda.to_device(np.zeros(512 * 512, "f4"))
+    steps = [
+        lambda: b.copy_to_device(a),
+        lambda: diffuse[(side // 256 + 1, side), (256, 1)](a, b),
+        lambda: add_up[side // 8, 256](flat, total),
+        lambda: scatter[particles // 256 + 1, 256](cells, grid),
+        lambda: touch[1, 1](total),
+    ]
+    report("Numba", side, particles, steps, cuda.synchronize, repeats)
+
+
+def time_one(name, is_small):
+    is_small = is_small or (name not in PEERS and ti._core.describe_device(name)["is_software"])
+    sizes = (16, 500, 1) if is_small else (8192, 1 << 23, 20)
+    {"cupy": time_cupy, "numba": time_numba}.get(name, partial(time_fieldnote, name))(*sizes)
 
 
 def finish(process, deadline):
@@ -143,10 +212,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("archs", nargs="*", default=["cuda", "vulkan", "opengl"])
     parser.add_argument("--no-suite", action="store_true", help="only the timings")
+    parser.add_argument("--small", action="store_true", help="tiny sizes, which only show that the timings run")
     parser.add_argument("--time", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.time:
-        return time_one(options.time)
+        return time_one(options.time, options.small)
 
     subprocess.run([sys.executable, "-m", "fieldnote", "doctor"], check=True)
     pytest = ["-m", "pytest", "-q", "--import-mode=importlib", "-p", "no:cacheprovider", *(TESTS / it for it in SUITE)]
@@ -157,11 +227,13 @@ def main():
 
     print("\nTargets on an H100: 85% of the copy's bandwidth, and 4 us on the host for a launch.")
     failed = any(process.returncode for process in suites.values())
-    has_cupy = "cuda" in options.archs and importlib.util.find_spec("cupy")
-    for name in options.archs + ["cupy"] * bool(has_cupy):
-        process = start(__file__, "--time", name)
-        print(finish(process, time.monotonic() + TIMING_SECONDS), end="", flush=True)
-        failed |= name != "cupy" and process.returncode != 0
+    peers = [name for name in PEERS if "cuda" in options.archs and importlib.util.find_spec(name)]
+    for name in options.archs + peers:
+        process = start(__file__, "--time", name, *["--small"] * options.small)
+        output = finish(process, time.monotonic() + TIMING_SECONDS)
+        is_idle_peer = name in peers and process.returncode
+        print(f"{name:8} cannot be timed: {output.strip().splitlines()[-1]}" if is_idle_peer else output.rstrip())
+        failed |= name not in peers and process.returncode != 0
     return int(failed)
 
 

@@ -199,3 +199,21 @@ def test_any_thread_may_launch(gpu):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(8))) == list(range(0, 80, 10))
+
+
+def test_a_loop_of_sines_may_meet_a_huge_angle_late(gpu):
+    starts, sums = ti.field(ti.f32, 3), ti.field(ti.f32, 3)
+    starts.from_numpy(np.array([2.0**-30, 1.0, 2.0**40]))
+
+    @ti.kernel
+    def add_sines(count: ti.i32):
+        for i in sums:
+            angle, total = starts[i], 0.0
+            for _ in range(count):
+                total += ti.sin(angle)
+                angle *= 2
+            sums[i] = total
+
+    add_sines(40)
+    angles = starts.to_numpy().astype(float)[:, None] * 2.0 ** np.arange(40)
+    np.testing.assert_allclose(sums.to_numpy(), np.sin(angles).sum(axis=1), atol=1e-5)

@@ -27,6 +27,7 @@ def _describe(arch: str) -> Iterator[str]:
     yield f"driver: {device['driver']}"
     yield f"largest field: {_size(device['max_buffer_bytes'])}"
     yield f"arguments of a loop: {_size(device['max_argument_bytes'])}"
+    yield f"a block: {device['block'][0]} threads, {_size(device['block'][1])} shared"
     if bindings := device["bindings"]:
         yield f"storage blocks of a loop: {bindings[0]} of {_size(bindings[1])}"
     yield f"f64: {'yes' if device['f64'] else 'no'}"

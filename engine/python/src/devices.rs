@@ -37,6 +37,8 @@ fn describe_device<'py>(py: Python<'py>, arch: &str) -> PyResult<Bound<'py, PyDi
         facts.set_item("driver", &capabilities.driver)?;
         facts.set_item("is_software", target.is_software)?;
         facts.set_item("reserved_bytes", gpu.reserved_bytes().map_err(raise)?)?;
+        facts.set_item("pipelines", gpu.pipelines())?;
+        facts.set_item("block", (target.max_group_size, target.shared_bytes))?;
         facts.set_item("max_buffer_bytes", capabilities.max_buffer_bytes.min(capabilities.memory_bytes))?;
         facts.set_item("max_argument_bytes", capabilities.max_argument_bytes)?;
         facts.set_item("bindings", target.bindings.map(|bindings| (bindings.count, bindings.bytes)))?;

@@ -122,7 +122,14 @@ impl<'ctx> Emitter<'_, 'ctx> {
             return None;
         };
         let (ty, base) = (self.program.arrays[place.array].ty, self.arrays[place.array].expect("the array is listed"));
-        let pointer = code.offset(base, code.ty(ty), self.held(place.indices[0]));
+        // A constant goes into the instruction. Offsets are small enough that the rest does not wrap without it.
+        let pointer = match self.definitions.split_constant(self.program, place.indices[0]) {
+            (root, step) if step != 0 && step.abs() < 1 << 29 => {
+                let near = code.offset(base, code.ty(ty), self.held(root));
+                code.offset(near, code.ty(ty), code.int(Ty::I64, step as i64))
+            }
+            _ => code.offset(base, code.ty(ty), self.held(place.indices[0])),
+        };
         Some(match *op {
             Op::Store(_, value) => {
                 code.store(pointer, self.held(value), ty.bytes());

@@ -40,6 +40,8 @@ pub struct Grid {
     resident_groups: u32,
     /// The most tiles that a group may take.
     max_rounds: u64,
+    /// Whether every tile surely has a group of its own.
+    is_one_round: bool,
     is_wide: bool,
     pub(super) polls: bool,
     /// Whether a thread may run into [`SOFTWARE_LOOP_LIMIT`].
@@ -89,6 +91,7 @@ impl Grid {
             wanted_groups: if reduces { target.resident_groups.into() } else { 1 << 30 },
             resident_groups: target.resident_groups,
             max_rounds: u64::MAX,
+            is_one_round: false,
             is_wide: known.map_or(!parallel.is_some_and(is_narrow), |count| count >= 1 << 32),
             polls: known.zip(work).is_none_or(|(count, work)| count.saturating_mul(work.into()) >= BRIEF),
             may_be_cut: target.is_software && trips(task, &task.body, plan).is_none(),
@@ -116,6 +119,7 @@ impl Grid {
         let per_round = trips.map(|trips| (trips + 1) * u64::from(grid.items) + 1);
         grid.max_rounds = per_round.map_or(1, |it| (SOFTWARE_LOOP_LIMIT / 4 / it).max(1));
         grid.may_be_cut |= per_round > Some(SOFTWARE_LOOP_LIMIT / 4) || grid.count.is_none();
+        grid.is_one_round = grid.max_rounds == 1 && grid.count.is_some() && !grid.is_wide;
         grid
     }
 
@@ -253,7 +257,7 @@ impl<'a> Dealer<'a> {
         let (may_run, has_tile) = (b.and(is_clear, has_any), b.lt(first, tiles));
         let runs = b.and(may_run, has_tile);
         b.when(runs, self.identities, |b| {
-            let results = b.fold(None, &[&[first, group], self.identities].concat(), |b, state| {
+            let mut round = |b: &mut Builder, state: &[Value]| {
                 let (tile, turn) = (state[0], state[1]);
                 let start = b.with_int(BinOp::Mul, tile, size.into());
                 // Summing each tile apart keeps a float total accurate.
@@ -273,8 +277,13 @@ impl<'a> Dealer<'a> {
                 let (next, is_well) = (b.add(tile, groups), reporter.is_well(b));
                 let has_more = b.lt(next, tiles);
                 [&[b.and(has_more, is_well), next, b.with_int(BinOp::Add, turn, 1)], &totals[..]].concat()
-            });
-            results[2..].to_vec()
+            };
+            let state = [&[first, group], self.identities].concat();
+            if self.grid.is_one_round {
+                round(b, &state)[3..].to_vec()
+            } else {
+                b.fold(None, &state, round)[2..].to_vec()
+            }
         })
     }
 
@@ -308,8 +317,10 @@ impl<'a> Dealer<'a> {
             return one_by_one(b);
         }
         let (left, size) = (b.sub(self.count, start), b.int(self.ty, (width * items).into()));
-        let is_full = b.le(size, left);
+        let (is_full, is_small) = (b.le(size, left), self.is_small(b));
+        let is_full = b.and(is_full, is_small);
         let full = b.block(|b| {
+            let first = b.cast(if self.extents.len() > 1 { Ty::U32 } else { self.ty }, first);
             let mut copy = |item| {
                 let number = b.with_int(BinOp::Add, first, i128::from(item * width));
                 self.iteration(b, number)
@@ -336,6 +347,16 @@ impl<'a> Dealer<'a> {
         body
     }
 
+    /// Whether 32 bits will do to tell an iteration's indices from its number. A division of 64 takes several times as
+    /// long.
+    fn is_small(&self, b: &mut Builder) -> Value {
+        if !self.grid.is_wide || self.extents.len() < 2 {
+            return b.bool(true);
+        }
+        let limit = b.int(Ty::U64, 1 << 32);
+        b.lt(self.count, limit)
+    }
+
     /// How far along each range an iteration lies.
     fn positions(&self, b: &mut Builder, number: Value) -> Values {
         let divide = |b: &mut Builder, ty: Ty| {
@@ -350,12 +371,10 @@ impl<'a> Dealer<'a> {
             positions.push(rest);
             positions.into_iter().rev().map(|position| b.cast(self.ty, position)).collect::<Vec<_>>()
         };
-        if !self.grid.is_wide || self.extents.len() < 2 {
-            return divide(b, self.ty).into();
+        if b.ty(number) == Ty::U32 || self.extents.len() < 2 {
+            return divide(b, b.ty(number)).into();
         }
-        // A division of 64 bits takes several times as long, and is seldom needed.
-        let limit = b.int(Ty::U64, 1 << 32);
-        let is_small = b.lt(self.count, limit);
+        let is_small = self.is_small(b);
         let [small, large] = [Ty::U32, Ty::U64].map(|ty| b.block(|b| divide(b, ty)));
         b.branch(is_small, small, large)
     }

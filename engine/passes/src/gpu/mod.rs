@@ -16,6 +16,7 @@ mod portable;
 mod recursion;
 mod renaming;
 mod report;
+mod speculation;
 
 use fieldnote_ir::*;
 
@@ -85,6 +86,7 @@ pub fn lower(task: Program, options: &Options, target: &Target, placements: &[Pl
     // A variable that stays in memory is far from a GPU's registers.
     let task = promote(task, Indices::UpTo(16));
     let task = lower_with(task, options, math::Means { fused: !target.is_shader, library: false });
+    let task = if target.is_software { verified("speculation", speculation::assume_small_angles(task)) } else { task };
     // Before all that looks at the body alone.
     let (task, stack) = recursion::remove(task);
     let mut b = Builder::resume(verified("recursion", task));

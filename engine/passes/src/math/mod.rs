@@ -7,7 +7,7 @@ mod tables;
 use std::cell::RefCell;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LOG2_E, PI};
 
-use fieldnote_ir::{BinOp, Builder, Const, Expr, Ty, UnOp, Value};
+use fieldnote_ir::{BinOp, Builder, CmpOp, Const, Expr, Program, Ty, UnOp, Value};
 pub(crate) use real::Term;
 
 /// What the expansions may rely on.
@@ -140,12 +140,20 @@ fn pow<'a, 'b>(x: Term<'a, 'b>, y: Term<'a, 'b>, fused: bool) -> Term<'a, 'b> {
     result.unless(y.eq(0.0) | x.eq(1.0), 1.0)
 }
 
+/// Beyond this, the quick reduction of an angle runs out of bits.
+const HUGE_ANGLE: [f64; 2] = [(1u64 << 17) as f64, (1u64 << 40) as f64];
+
+/// Whether a condition looks like the one that chooses the exact reduction.
+pub(crate) fn tests_for_huge_angle(program: &Program, cond: Expr) -> bool {
+    let Expr::Compare(CmpOp::Lt, limit, _) = cond else { return false };
+    program.as_const(limit).is_some_and(|it| it.ty().is_float() && HUGE_ANGLE.contains(&it.as_float()))
+}
+
 fn trigonometric<'a, 'b>(op: UnOp, x: Term<'a, 'b>, means: Means) -> Term<'a, 'b> {
     let (whole, quadrant) = nearest(x, FRAC_2_PI);
     let r = whole.cancel(-FRAC_PI_2, x, means.fused);
     let r = x.by_width(tables::HALF_PI_REST).iter().fold(r, |r, &part| whole.mul_add(-part, r));
-    // Beyond this the reduction above runs out of bits.
-    let is_huge = x.abs().gt(x.by_width([2f64.powi(17), 2f64.powi(40)]));
+    let is_huge = x.abs().gt(x.by_width(HUGE_ANGLE));
     let (r, quadrant) = if means.library { (r, quadrant) } else { huge_angle::reduce_if(is_huge, x, r, quadrant) };
     let z = r * r;
     let (sine, cosine) = ((r * z).mul_add(z.polynomial(tables::SIN), r), z.mul_add(z.polynomial(tables::COS), 1.0));

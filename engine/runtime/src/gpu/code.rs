@@ -18,6 +18,9 @@ use crate::{Code, CompileOptions, Error, Launch, Reports, Result, interrupt};
 /// A launch of fewer instructions than this ends before anyone could interrupt it.
 const BRIEF_WORK: u64 = 1 << 26;
 
+/// Fields that are made anew keep falling into buffers in new ways, so a task forgets its variants at this many.
+const MAX_VARIANTS: usize = 16;
+
 /// A kernel that the driver has loaded.
 struct Loaded {
     gpu: &'static Gpu,
@@ -27,6 +30,7 @@ struct Loaded {
 
 impl Drop for Loaded {
     fn drop(&mut self) {
+        self.gpu.pipelines.fetch_sub(1, Relaxed);
         // A device that fails here fails again at its next use, where that can be raised.
         self.gpu.queue().and_then(|mut queue| queue.driver.unload(self.pipeline)).ok();
     }
@@ -59,7 +63,9 @@ impl Gpu {
     }
 
     fn load(&'static self, kernel: Arc<Kernel>, code: &[u8]) -> Result<Loaded> {
-        Ok(Loaded { gpu: self, pipeline: self.compiler.load(&kernel, code)?, kernel })
+        let pipeline = self.compiler.load(&kernel, code)?;
+        self.pipelines.fetch_add(1, Relaxed);
+        Ok(Loaded { gpu: self, pipeline, kernel })
     }
 }
 
@@ -121,7 +127,11 @@ impl Task {
             let kernel = self.gpu.lower(task.clone(), options, &placements)?;
             self.gpu.load(kernel.clone(), &self.gpu.compiler.translate(&kernel)?)
         })?;
-        Ok(self.variants.lock().entry(placements).or_insert(Arc::new(loaded)).clone())
+        let mut variants = self.variants.lock();
+        if variants.len() == MAX_VARIANTS {
+            variants.clear();
+        }
+        Ok(variants.entry(placements).or_insert(Arc::new(loaded)).clone())
     }
 
     /// The number of iterations, if the host can know it.

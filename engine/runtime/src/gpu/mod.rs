@@ -9,7 +9,7 @@ mod queue;
 mod simulator;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 
 use fieldnote_ir::Program;
@@ -57,6 +57,7 @@ pub struct Gpu {
     /// The addresses of the mailbox and of the count of interrupts.
     own_arrays: [u64; 2],
     generation: u32,
+    pipelines: AtomicUsize,
 }
 
 extern "C" fn after_fork() {
@@ -79,7 +80,8 @@ impl Gpu {
         let info = DeviceInfo { arch, name, target, memory_bytes, is_host: false };
         let queue = Queue::new(driver, &capabilities)?;
         let (own_arrays, generation) = ([queue.mailbox, queue.signal], GENERATION.load(Relaxed));
-        Ok(Box::leak(Box::new(Gpu { info, capabilities, compiler, queue: Mutex::new(queue), own_arrays, generation })))
+        let (queue, pipelines) = (Mutex::new(queue), AtomicUsize::new(0));
+        Ok(Box::leak(Box::new(Gpu { info, capabilities, compiler, queue, own_arrays, generation, pipelines })))
     }
 
     pub fn capabilities(&self) -> &Capabilities {
@@ -89,6 +91,11 @@ impl Gpu {
     /// The bytes held from the driver, whether or not anything lies in them.
     pub fn reserved_bytes(&self) -> Result<u64> {
         Ok(self.queue()?.pool.reserved_bytes())
+    }
+
+    /// How many kernels are loaded.
+    pub fn pipelines(&self) -> usize {
+        self.pipelines.load(Relaxed)
     }
 
     /// Copies from device memory that another library owns.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use fieldnote_passes::gpu::{Bindings, Target};
+use fieldnote_ir::Ty;
+use fieldnote_passes::gpu::{Bindings, Kernel, Target};
 use fieldnote_runtime::gpu::{Capabilities, Gpu, Simulator};
 use fieldnote_runtime::{Arch, Device};
 use fieldnote_testing::{check_maths, compare_with_interpreter, seeds};
@@ -20,7 +21,12 @@ fn simulated(target: Target) -> Arc<dyn Device> {
         max_argument_bytes: 4096,
         target: Target { is_shader: true, f64: true, resident_groups: 3, max_groups: 2, max_group_size: 256, ..target },
     };
-    Arc::new(Simulator::open(capabilities, |_| Ok(Vec::new())).unwrap())
+    let translate = |kernel: &Kernel| {
+        // GLSL cannot add to these atomically, or exchange them.
+        assert!(kernel.bindings.iter().all(|binding| binding.ty != Ty::U64));
+        Ok(Vec::new())
+    };
+    Arc::new(Simulator::open(capabilities, translate).unwrap())
 }
 
 /// A device has one mailbox, so tests take turns.
@@ -44,6 +50,13 @@ fn the_lowering_for_poor_hardware_keeps_the_meaning() {
 fn the_lowering_for_bindings_keeps_the_meaning() {
     let target = Target { bindings: Some(Bindings { count: 64, bytes: 1 << 24 }), ..Target::default() };
     compare_with_interpreter(simulated(target), seeds(200..300));
+}
+
+#[test]
+fn the_lowering_for_bindings_with_wide_atomics_keeps_the_meaning() {
+    let bindings = Some(Bindings { count: 64, bytes: 1 << 24 });
+    let target = Target { bindings, atomics_64: true, float_atomics: [true; 2], ..Target::default() };
+    compare_with_interpreter(simulated(target), seeds(300..360));
 }
 
 #[test]
