@@ -13,8 +13,8 @@ use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Tar
 /// Our own passes have done the heavy work. These only merge and move the address arithmetic that the emitter repeats.
 const PASSES: &str = "function(early-cse,loop-mssa(licm))";
 
-/// LLVM's command line. These steps take a quarter of its time, and gain nothing measurable on our loops.
-const OPTIONS: [&CStr; 3] = [c"fieldnote", c"-disable-post-ra", c"-disable-lsr"];
+/// LLVM's command line. These steps take a third of its time, and gain nothing measurable on our loops.
+const OPTIONS: [&CStr; 4] = [c"fieldnote", c"-disable-post-ra", c"-enable-misched=false", c"-disable-lsr"];
 
 pub(crate) fn internal(error: impl ToString) -> Error {
     Error::Internal(error.to_string())

@@ -41,11 +41,16 @@ pub fn generate(seed: u64) -> Case {
         g.values.push(param);
     }
     g.total = g.b.local(Ty::I32, &[]);
-    for _ in 0..g.rng.usize(1..=2) {
-        g.statements(2, 1);
-        g.parallel();
+    // Most mistakes show in a small kernel, and many of those can be tried for the price of a large one.
+    let is_large = g.rng.u8(..12) == 0;
+    for _ in 0..if is_large { g.rng.usize(1..=2) } else { 1 } {
+        if is_large || g.rng.u8(..8) == 0 {
+            g.statements(2, 1);
+        }
+        g.parallel(is_large);
     }
-    let results = vec![g.b.load(Place::scalar(g.total)), g.any_value(2)];
+    let mut results = vec![g.b.load(Place::scalar(g.total))];
+    results.extend(is_large.then(|| g.any_value(2)));
     Case { program: g.b.finish(results), arrays: g.arrays, params: g.params }
 }
 
@@ -130,7 +135,7 @@ impl Generator {
         self.b.close(yields)
     }
 
-    fn parallel(&mut self) {
+    fn parallel(&mut self, is_large: bool) {
         let mut ranges = Vec::new();
         for extent in self.extents.clone() {
             let (first, shortfall) = (self.pick(&[0, 0, 0, 1]), self.pick(&[0, 0, 0, 1, 2]));
@@ -145,7 +150,8 @@ impl Generator {
             g.scope(|g| {
                 // Now and then a body is so long that it is cut into functions.
                 let count = if g.rng.u8(..40) == 0 { 90 } else { g.rng.usize(1..8) };
-                g.statements(count, 3);
+                let (count, depth) = if is_large { (count, 3) } else { (g.rng.usize(..3), 2) };
+                g.statements(count, depth);
                 g.write_output();
             });
             Vec::new()

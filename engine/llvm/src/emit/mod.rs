@@ -153,7 +153,7 @@ impl<'a, 'ctx> Emitter<'a, 'ctx> {
 
     fn block(&mut self, block: &Block) {
         match outline::pieces(block) {
-            Some(pieces) => pieces.into_iter().for_each(|piece| self.outline(piece)),
+            Some(pieces) => self.outline(&pieces, &block.yields),
             None => self.instructions(&block.insts),
         }
     }

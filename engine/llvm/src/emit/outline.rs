@@ -14,7 +14,7 @@ use super::{Emitter, abi};
 
 /// A block is cut if it is larger than this, into pieces of at least `PIECE`.
 const LONG: usize = 1200;
-const PIECE: usize = 400;
+const PIECE: usize = 240;
 
 /// Adds a function that takes the arguments of [`abi::Entry`], then others, and returns false after a fault.
 pub(super) fn declare<'ctx>(
@@ -58,6 +58,9 @@ pub(super) fn pieces(block: &Block) -> Option<Vec<&[Inst]>> {
     Some(pieces)
 }
 
+/// The word of the frame at which each value that outlives its piece starts.
+type Slots = FxHashMap<Value, usize>;
+
 /// What a piece shares with the code around it.
 struct Interface {
     inputs: Vec<Value>,
@@ -69,7 +72,7 @@ impl<'ctx> Emitter<'_, 'ctx> {
     fn interface(&self, piece: &[Inst]) -> Interface {
         let (mut uses, mut defined) = (FxHashMap::<Value, u32>::default(), FxHashSet::default());
         let (mut inputs, mut arrays, mut declared) = (Vec::new(), Vec::new(), Vec::new());
-        for inst in piece {
+        for inst in piece.iter().filter(|inst| !matches!(inst.op, Op::Declare(_))) {
             inst.uses(&mut |value| *uses.entry(value).or_default() += 1);
             inst.walk(&mut |inner| {
                 defined.extend(inner.results.iter().copied());
@@ -102,38 +105,59 @@ impl<'ctx> Emitter<'_, 'ctx> {
         Interface { inputs, arrays, outputs }
     }
 
-    /// Emits instructions as a function of their own, and a call of it.
-    pub(super) fn outline(&mut self, piece: &[Inst]) {
+    /// Emits each piece of a block as a function, and calls of them. Their values pass through one frame in memory,
+    /// which the caller reads only for the block's yields.
+    pub(super) fn outline(&mut self, pieces: &[&[Inst]], yields: &[Value]) {
+        let interfaces: Vec<Interface> = pieces.iter().map(|piece| self.interface(piece)).collect();
+        let outputs = interfaces.iter().flat_map(|interface| &interface.outputs);
+        let slots: Slots = outputs.copied().zip((0..).step_by(self.width as usize)).collect();
+        let frame = self.code.allocate((8 * self.width as usize * slots.len()) as u64);
+        for (piece, interface) in pieces.iter().zip(interfaces) {
+            self.call_piece(piece, interface, frame, &slots);
+        }
+        // A loop looks through a select to its operands.
+        let mut wanted = yields.to_vec();
+        for select in yields.iter().filter_map(|&value| self.definitions.get(value)) {
+            Op::Pure(select).operands(|&operand| wanted.push(operand));
+        }
+        self.fetch(&wanted, frame, &slots);
+    }
+
+    /// Loads those of the values that an earlier piece left in the frame.
+    fn fetch(&mut self, values: &[Value], frame: Val<'ctx>, slots: &Slots) {
+        for (value, &slot) in values.iter().filter_map(|&value| Some((value, slots.get(&value)?))) {
+            self.values[value] = Some(self.code.load(self.held(value).get_type(), self.code.word(frame, slot), 8));
+        }
+    }
+
+    fn call_piece(&mut self, piece: &[Inst], interface: Interface, frame: Val<'ctx>, slots: &Slots) {
         // A variable lives on after the piece that declares it, so it belongs to the caller's frame.
         let (declarations, rest): (Vec<Inst>, Vec<Inst>) =
             piece.iter().cloned().partition(|inst| matches!(inst.op, Op::Declare(_)));
         self.instructions(&declarations);
-        let Interface { inputs, arrays, outputs } = self.interface(&rest);
+        let Interface { inputs, arrays, outputs } = interface;
+        let (stored, passed): (Vec<Value>, Vec<Value>) = inputs.into_iter().partition(|it| slots.contains_key(it));
         let mut args: Vec<Val> = (0..=abi::DEPTH).map(|position| self.argument(position)).collect();
-        let slot_words = self.width as usize;
-        args[abi::RESULTS] = self.code.allocate((8 * slot_words * outputs.len()) as u64);
-        args.extend(self.shared_state(&inputs, &arrays, &mut |value| value));
+        args[abi::RESULTS] = frame;
+        args.extend(self.shared_state(&passed, &arrays, &mut |value| value));
 
         let (context, module) = (self.code.context, self.code.module);
         let types = args[abi::DEPTH + 1..].iter().map(|arg| arg.get_type().into());
         let function = declare(context, module, "", Linkage::Internal, types);
         let caller = (std::mem::replace(&mut self.code, Code::new(context, module, function)), self.reporter.take());
         let mut params = function.get_param_iter().skip(abi::DEPTH + 1);
-        self.shared_state(&inputs, &arrays, &mut |_| params.next().expect("one for each argument"));
+        self.shared_state(&passed, &arrays, &mut |_| params.next().expect("one for each argument"));
+        self.fetch(&stored, self.argument(abi::RESULTS), slots);
         self.instructions(&rest);
-        for (position, &output) in outputs.iter().enumerate() {
-            self.code.store(self.code.word(self.argument(abi::RESULTS), position * slot_words), self.held(output), 8);
+        for output in outputs {
+            self.code.store(self.code.word(self.argument(abi::RESULTS), slots[&output]), self.held(output), 8);
         }
         self.leave(true);
 
         (self.code, self.reporter) = caller;
         let mut originals = args[abi::DEPTH + 1..].iter().copied();
-        self.shared_state(&inputs, &arrays, &mut |_| originals.next().expect("one for each argument"));
+        self.shared_state(&passed, &arrays, &mut |_| originals.next().expect("one for each argument"));
         self.call_or_leave(function, &args);
-        for (position, &output) in outputs.iter().enumerate() {
-            let slot = self.code.word(args[abi::RESULTS], position * slot_words);
-            self.values[output] = Some(self.code.load(self.held(output).get_type(), slot, 8));
-        }
     }
 
     /// Replaces each LLVM value that a piece takes from its caller, always in the same order, and returns the new ones.
