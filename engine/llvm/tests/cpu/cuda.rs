@@ -19,7 +19,7 @@ fn a_simulated_device_agrees_with_the_interpreter() {
 }
 
 #[test]
-fn a_shared_array_and_a_barrier_in_a_loop_become_ptx() {
+fn a_shared_array_a_barrier_and_warp_operations_become_ptx() {
     let mut b = Builder::default();
     let group = |b: &mut Builder, op: GroupOp| {
         b.emit(Op::Thread(ThreadOp::Group { size: 96, op, args: Values::new() }), op.result())
@@ -36,7 +36,12 @@ fn a_shared_array_and_a_barrier_in_a_loop_become_ptx() {
             group(b, GroupOp::Barrier).to_vec()
         });
         b.repeat(Some(rounds), round);
-        let total = b.load(Place::new(array, [lane]));
+        let source =
+            [GroupOp::Ballot, GroupOp::Shuffle].into_iter().fold(vec![b.cast(Ty::U32, lane)], |mut args, op| {
+                args.push(b.emit(Op::Thread(ThreadOp::Group { size: 96, op, args: args[..].into() }), op.result())[0]);
+                args
+            })[2];
+        let total = b.load(Place::new(array, [source]));
         b.store(Place::new(out, [cells.index]), total);
         Vec::new()
     });
@@ -48,7 +53,7 @@ fn a_shared_array_and_a_barrier_in_a_loop_become_ptx() {
     let session = Session::new(Arc::new(fieldnote_llvm::cuda::simulate(folder.clone()).unwrap()), Options::default());
     session.compile(b.finish(Vec::new()), Arc::new(())).unwrap();
     let ptx = std::fs::read_to_string(folder.read_dir().unwrap().next().unwrap().unwrap().path()).unwrap();
-    for wanted in [".shared", "bar.sync", "atom.shared.cas", "ntid 96"] {
+    for wanted in [".shared", "bar.sync", "atom.shared.cas", "ntid 96", "vote.sync.ballot", "shfl.sync.idx"] {
         assert!(ptx.contains(wanted), "no {wanted} in {ptx}");
     }
 }
