@@ -43,7 +43,7 @@ impl Connection {
         serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| refuse(error.to_string()))
     }
 
-    pub(crate) fn bind(&self, socket: &zmq::Socket, port: u16) -> Result<(), Error> {
+    pub(crate) fn bind(&self, socket: &zmq::Socket, port: u16, longest: usize) -> Result<(), Error> {
         let endpoint = match self.transport {
             Transport::Tcp => format!("tcp://{}:{port}", self.ip),
             Transport::Ipc => format!("ipc://{}-{port}", self.ip),
@@ -51,6 +51,8 @@ impl Connection {
         socket.set_ipv6(self.ip.contains(':'))?;
         // Long enough for last words to leave, short enough that a stalled client cannot hold up the exit.
         socket.set_linger(500)?;
+        // A message that is too long is read, so that it can be refused in words. Far longer, it ends the connection.
+        socket.set_maxmsgsize(2 * longest as i64)?;
         socket.bind(&endpoint).map_err(|source| Error::Bind { endpoint, source })
     }
 }

@@ -96,6 +96,8 @@ pub(crate) struct IoPub {
     /// another connection gets its descriptor or the last one closes.
     clients: HashMap<Vec<u8>, Client>,
     subscriptions: usize,
+    /// Until anything is published, whoever connects is told that the kernel is starting.
+    is_starting: bool,
 }
 
 impl IoPub {
@@ -110,7 +112,7 @@ impl IoPub {
                 return Err(zmq::Error::EINVAL);
             }
         }
-        Ok(Self { socket, clients: HashMap::new(), subscriptions: 0 })
+        Ok(Self { socket, clients: HashMap::new(), subscriptions: 0, is_starting: true })
     }
 
     /// Takes note of clients that have come or gone.
@@ -125,6 +127,9 @@ impl IoPub {
                         let content = json!({ "subscription": String::from_utf8_lossy(wanted) });
                         let mut client = Client::default();
                         client.push(Packet::new(codec, Message::new("iopub_welcome", &Parent::default(), &content)));
+                        if self.is_starting {
+                            client.push(Packet::new(codec, Message::status(&Parent::default(), "starting")));
+                        }
                         self.clients.insert(topic, client);
                         self.subscriptions += 1;
                     }
@@ -142,6 +147,7 @@ impl IoPub {
 
     pub fn push(&mut self, codec: &mut Codec, message: Message) {
         let packet = Packet::new(codec, message);
+        self.is_starting = false;
         self.clients.values_mut().for_each(|client| client.push(packet.clone()));
     }
 

@@ -25,6 +25,9 @@ pub use request::{Body, Request};
 pub use session::{Options, Session};
 pub use wire::{Message, Parent};
 
+/// The most bytes in one message, in either direction.
+pub const MAX_MESSAGE_BYTES: usize = 512 << 20;
+
 /// What runs the cells.
 pub trait Language {
     type Error;

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use zmq::{DONTWAIT, POLLIN, PollItem, Socket};
 
 use crate::iopub::IoPub;
-use crate::outbox::{Channel, Outgoing};
+use crate::outbox::Outgoing;
+use crate::request::Channel;
 use crate::shared::{Phase, Shared};
 use crate::wire::{self, Codec, Frames, Message, PROTOCOL_VERSION};
 use crate::{Body, Connection, Error, Options, Request};
@@ -30,6 +31,7 @@ pub(crate) struct Network {
     heartbeat: Socket,
     iopub: IoPub,
     info: Value,
+    longest: usize,
     interrupt: Box<dyn Fn() + Send>,
     /// Readable once the process that started this one has died.
     launcher: Option<OwnedFd>,
@@ -45,11 +47,11 @@ impl Network {
             // A client that reconnects keeps its identity, and one may send many requests before it reads a reply.
             socket.set_router_handover(true)?;
             socket.set_sndhwm(1 << 16)?;
-            connection.bind(&socket, port)?;
+            connection.bind(&socket, port, options.longest)?;
             Ok(socket)
         };
         let iopub = IoPub::new(&context)?;
-        connection.bind(&iopub.socket, connection.iopub_port)?;
+        connection.bind(&iopub.socket, connection.iopub_port, options.longest)?;
         let stdin = router(connection.stdin_port)?;
         stdin.set_router_mandatory(true)?;
         let mut info = options.info;
@@ -64,6 +66,7 @@ impl Network {
             stdin,
             iopub,
             info,
+            longest: options.longest,
             interrupt: options.interrupt,
             // A launcher in another container cannot be seen from this one, and is not watched.
             launcher: options
@@ -97,8 +100,8 @@ impl Network {
                 Outgoing::Broadcast(message) => self.iopub.push(&mut self.codec, message),
                 Outgoing::Reply(channel, client, message) => {
                     self.iopub.send(&mut self.codec);
-                    let socket = if matches!(channel, Channel::Shell) { &self.shell } else { &self.control };
-                    send_to(socket, client, self.codec.encode(message));
+                    let frames = self.codec.encode(message);
+                    send_to(self.socket(channel), client, frames);
                 }
             }
         }
@@ -157,15 +160,13 @@ impl Network {
         if heartbeat && let Ok(ping) = self.heartbeat.recv_multipart(DONTWAIT) {
             send_to(&self.heartbeat, ping, Frames::new());
         }
-        if control && let Some(request) = self.decode(self.control.recv_multipart(DONTWAIT)) {
-            self.dispatch(Channel::Control, request);
-        }
-        if shell && let Some(request) = self.decode(self.shell.recv_multipart(DONTWAIT)) {
-            self.dispatch(Channel::Shell, request);
+        for (is_ready, channel) in [(control, Channel::Control), (shell, Channel::Shell)] {
+            if is_ready && let Some(request) = self.take(channel) {
+                self.dispatch(request);
+            }
         }
         if stdin
-            && let Some(Request { body: Body::InputReply { value }, identities, .. }) =
-                self.decode(self.stdin.recv_multipart(DONTWAIT))
+            && let Some(Request { body: Body::InputReply { value }, identities, .. }) = self.take(Channel::Stdin)
             && let Some(question) = self.shared.lock().question.as_mut().filter(|q| q.sent && q.client == identities)
         {
             question.answer = Some(value);
@@ -180,8 +181,18 @@ impl Network {
         }
     }
 
-    fn decode(&mut self, frames: zmq::Result<Frames>) -> Option<Request> {
-        self.codec.decode(frames.ok()?).and_then(Request::parse).inspect_err(|why| self.log_refusal(why)).ok()
+    fn socket(&self, channel: Channel) -> &Socket {
+        match channel {
+            Channel::Shell => &self.shell,
+            Channel::Control => &self.control,
+            Channel::Stdin => &self.stdin,
+        }
+    }
+
+    fn take(&mut self, channel: Channel) -> Option<Request> {
+        let frames = self.socket(channel).recv_multipart(DONTWAIT).ok()?;
+        let request = self.codec.decode(frames).and_then(|message| Request::parse(message, channel, self.longest));
+        request.inspect_err(|why| self.log_refusal(why)).ok()
     }
 
     fn log_refusal(&self, why: &str) {
@@ -189,8 +200,8 @@ impl Network {
     }
 
     /// Answers a request that needs no language, or else queues it.
-    fn dispatch(&mut self, channel: Channel, request: Request) {
-        let content = match (&request.body, channel) {
+    fn dispatch(&mut self, request: Request) {
+        let content = match (&request.body, request.channel) {
             (Body::KernelInfoRequest {}, _) => self.info.clone(),
             (Body::InterruptRequest {}, _) => {
                 self.interrupt_if_running();
@@ -201,18 +212,19 @@ impl Network {
                 self.log_refusal(why);
                 Request::failure("InvalidRequest", why)
             }
-            (Body::InputReply { .. }, _) | (_, Channel::Control) => {
-                Request::failure("InvalidRequest", "this message belongs on another channel")
-            }
-            (_, Channel::Shell) => {
-                self.shared.lock().requests.push_back(request);
+            (Body::InputReply { .. }, _) => return self.log_refusal("an input_reply belongs on the stdin channel"),
+            (_, channel) => {
+                // What comes on the control channel does not wait behind cells.
+                let requests = &mut self.shared.lock().requests;
+                let place = requests.partition_point(|it| channel == Channel::Shell || it.channel == Channel::Control);
+                requests.insert(place, request);
                 return self.shared.language_bell.ring();
             }
         };
         let leaving = matches!(request.body, Body::ShutdownRequest { .. });
         let mut state = self.shared.lock();
         state.outbox.publish(Message::status(&request.parent, "busy"));
-        state.outbox.reply(channel, &request, &content);
+        state.outbox.reply(&request, content.clone());
         if leaving {
             state.outbox.publish(Message::new("shutdown_reply", &request.parent, &content));
         }

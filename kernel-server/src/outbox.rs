@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::Request;
 use crate::capture::Capture;
+use crate::request::Channel;
 use crate::wire::{Frames, Message, Parent};
 
 /// Text is gathered for this long, or up to this size, so that a print in a loop is not a message each time.
@@ -18,12 +19,6 @@ const GATHER_UP_TO: usize = 1 << 17;
 pub enum Stream {
     Stdout,
     Stderr,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Channel {
-    Shell,
-    Control,
 }
 
 pub(crate) enum Outgoing {
@@ -46,6 +41,8 @@ pub(crate) struct Outbox {
     queue: Vec<Outgoing>,
     weight: usize,
     gathered: Option<Gathered>,
+    /// What the language last said of its counter.
+    execution_count: u64,
     /// Whether the network thread has something new to send, or a new time to wake at.
     pub changed: bool,
 }
@@ -61,14 +58,20 @@ impl Outbox {
     }
 
     pub fn publish(&mut self, message: Message) {
-        self.push(Outgoing::Broadcast(message));
+        if !(message.parent.silent && message.is_output()) {
+            self.push(Outgoing::Broadcast(message));
+        }
     }
 
-    pub fn reply(&mut self, channel: Channel, request: &Request, content: &Value) {
-        if let Some(kind) = request.reply_kind() {
-            let message = Message::new(kind, &request.parent, content);
-            self.push(Outgoing::Reply(channel, request.identities.clone(), message));
+    pub fn reply(&mut self, request: &Request, mut content: Value) {
+        let Some(kind) = request.reply_kind() else { return };
+        // Even a cell that was refused or aborted is told the counter.
+        if let ("execute_reply", Some(content)) = (&*kind, content.as_object_mut()) {
+            let count = content.entry("execution_count").or_insert(self.execution_count.into());
+            self.execution_count = count.as_u64().unwrap_or(self.execution_count);
         }
+        let message = Message::new(kind, &request.parent, &content);
+        self.push(Outgoing::Reply(request.channel, request.identities.clone(), message));
     }
 
     /// Queues all text written so far, by whatever means.
@@ -105,7 +108,7 @@ impl Outbox {
     }
 
     fn gather(&mut self, parent: &Parent, stream: Stream, mut text: &str) {
-        while !text.is_empty() {
+        while !text.is_empty() && !parent.silent {
             let continues = |g: &Gathered| g.stream == stream && g.parent == *parent && g.text.len() < GATHER_UP_TO;
             if !self.gathered.as_ref().is_some_and(continues) {
                 self.queue_gathered();

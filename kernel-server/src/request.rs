@@ -11,6 +11,13 @@ fn yes() -> bool {
     true
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Channel {
+    Shell,
+    Control,
+    Stdin,
+}
+
 /// A request's type and content.
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(tag = "msg_type", content = "content", rename_all = "snake_case")]
@@ -119,19 +126,30 @@ pub struct Request {
     #[serde(skip)]
     pub(crate) identities: Frames,
     #[serde(skip)]
+    pub(crate) channel: Channel,
+    #[serde(skip)]
     kind: String,
 }
 
 impl Request {
-    pub(crate) fn parse(message: Received) -> Result<Self, &'static str> {
+    pub(crate) fn parse(message: Received, channel: Channel, longest: usize) -> Result<Self, &'static str> {
         let header: Object = serde_json::from_slice(&message.header).or(Err("its header is not a JSON object"))?;
         let kind = header.get("msg_type").and_then(Value::as_str).ok_or("its header has no msg_type")?.to_owned();
+        let bytes: usize = message.buffers.iter().chain([&message.metadata, &message.content]).map(Vec::len).sum();
+        let body = if bytes > longest {
+            Body::Invalid(format!("{kind}: it has {bytes} bytes, and a message may have {longest} at most"))
+        } else {
+            Body::parse(&kind, &message.content).unwrap_or_else(|why| Body::Invalid(format!("{kind}: {why}")))
+        };
+        let mut parent = Parent::new(message.header);
+        parent.silent = matches!(body, Body::ExecuteRequest { silent: true, .. });
         Ok(Self {
             header,
             metadata: serde_json::from_slice(&message.metadata).unwrap_or_default(),
-            body: Body::parse(&kind, &message.content).unwrap_or_else(|why| Body::Invalid(format!("{kind}: {why}"))),
+            body,
             buffers: message.buffers,
-            parent: Parent(message.header.into()),
+            parent,
+            channel,
             identities: message.identities,
             kind,
         })

@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use crate::capture::Capture;
 use crate::network::Network;
-use crate::outbox::Channel;
 use crate::shared::{Phase, Question, Shared, State};
 use crate::{Body, Connection, Error, Language, Message, Parent, Request, Stream};
 
@@ -28,6 +27,8 @@ pub struct Options {
     pub capture: bool,
     /// The id of a process that the kernel is not to outlive.
     pub launcher: Option<i32>,
+    /// A request of more bytes is refused.
+    pub longest: usize,
 }
 
 impl Options {
@@ -40,7 +41,7 @@ impl Options {
             let kill = if getpgrp() == getpid() { kill_process_group } else { kill_process };
             let _ = kill(getpid(), Signal::INT);
         });
-        Self { info, interrupt, capture: true, launcher }
+        Self { info, interrupt, capture: true, launcher, longest: crate::MAX_MESSAGE_BYTES }
     }
 }
 
@@ -102,7 +103,7 @@ impl Session {
         let aborted = if stops && reply["status"] == "error" { self.take_queued_cells() } else { Vec::new() };
         self.shared.update(|state| {
             state.running = outer;
-            state.outbox.reply(Channel::Shell, request, &reply);
+            state.outbox.reply(request, reply);
             state.finish(request);
             // What a child process writes between requests goes to the latest cell.
             if !matches!(request.body, Body::ExecuteRequest { silent: false, .. }) {
@@ -110,7 +111,7 @@ impl Session {
             }
             for request in &aborted {
                 state.outbox.publish(Message::status(&request.parent, "busy"));
-                state.outbox.reply(Channel::Shell, request, &json!({ "status": "aborted" }));
+                state.outbox.reply(request, json!({ "status": "aborted" }));
                 state.finish(request);
             }
         });

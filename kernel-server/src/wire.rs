@@ -31,11 +31,21 @@ pub(crate) fn send<'a>(socket: &zmq::Socket, frames: impl Iterator<Item = &'a [u
 
 /// The header of the request that caused a message, in the client's own bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Parent(pub Arc<[u8]>);
+pub struct Parent {
+    header: Arc<[u8]>,
+    /// Whether the request asked that none of its output be shown.
+    pub(crate) silent: bool,
+}
+
+impl Parent {
+    pub fn new(header: Vec<u8>) -> Self {
+        Self { header: header.into(), silent: false }
+    }
+}
 
 impl Default for Parent {
     fn default() -> Self {
-        Self(Arc::from(*b"{}"))
+        Self::new(b"{}".to_vec())
     }
 }
 
@@ -56,6 +66,11 @@ impl Message {
 
     pub(crate) fn status(parent: &Parent, state: &str) -> Self {
         Self::new("status", parent, &json!({ "execution_state": state }))
+    }
+
+    /// Whether this is something that a cell shows, as opposed to a status, a reply or a comm's message.
+    pub(crate) fn is_output(&self) -> bool {
+        ["display_data", "update_display_data", "clear_output", "execute_result", "error"].contains(&&*self.kind)
     }
 
     /// About how much memory the message takes while it is queued.
@@ -103,7 +118,8 @@ impl Codec {
             "date": humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
             "version": PROTOCOL_VERSION,
         });
-        let parts = [header.to_string().into_bytes(), message.parent.0.to_vec(), message.metadata, message.content];
+        let parts =
+            [header.to_string().into_bytes(), message.parent.header.to_vec(), message.metadata, message.content];
         let signature = self.digest(&parts).map(|mac| hex::encode(mac.finalize().into_bytes())).unwrap_or_default();
         [DELIMITER.to_vec(), signature.into_bytes()].into_iter().chain(parts).chain(message.buffers).collect()
     }

@@ -19,6 +19,26 @@ def test_a_silent_cell_is_not_counted_and_evaluates_user_expressions(kernel):
     assert outcome.reply["user_expressions"]["bad"]["ename"] == "ZeroDivisionError"
 
 
+def test_a_silent_cell_shows_nothing_but_reports_its_error(kernel):
+    outcome = kernel.attempt("print(1); display(2); 1 / 0", silent=True)
+    assert (outcome.kinds, outcome.reply["ename"]) == (["status", "status"], "ZeroDivisionError")
+
+
+@pytest.mark.parametrize(("code", "store_history"), [("1", False), (" ", True)])
+def test_a_cell_with_no_history_leaves_the_counter(kernel, code, store_history):
+    count = kernel.run("pass").reply["execution_count"]
+    outcome = kernel.run(code, store_history=store_history)
+    assert outcome.of("execute_input")[0]["execution_count"] == outcome.reply["execution_count"] == count
+
+
+@pytest.mark.parametrize(
+    "data", ["{'image/png': bytes(1 << 30)}", "{'application/json': itertools.repeat('a' * 2**26)}"]
+)
+def test_a_message_past_the_limit_is_refused(kernel, data):
+    outcome = kernel.attempt(f"import itertools; display({data}, raw=True)")
+    assert "at most 512 MiB" in outcome.reply["evalue"]
+
+
 def test_taichi_is_fieldnote(kernel):
     assert kernel.run("import taichi, fieldnote; taichi is fieldnote").value == "True"
 

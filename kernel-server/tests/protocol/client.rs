@@ -46,7 +46,7 @@ impl Language for Toy {
                 }
                 return Request::failure("Interrupted", "");
             }
-            ["fail"] => return Request::failure("Failed", ""),
+            ["fail"] => return json!({ "status": "error", "execution_count": 7 }),
             _ => {}
         }
         json!({ "status": "ok", "request": request })
@@ -77,7 +77,8 @@ impl Kernel {
         let interrupted = Arc::new(AtomicBool::new(false));
         let flag = interrupted.clone();
         let interrupt = Box::new(move || flag.store(true, Ordering::SeqCst));
-        let options = Options { info: json!({ "implementation": "toy" }), interrupt, capture: false, launcher: None };
+        let info = json!({ "implementation": "toy" });
+        let options = Options { info, interrupt, capture: false, launcher: None, longest: 10_000 };
         let session = Session::start(&Connection::read(&folder.join("kernel.json")).unwrap(), options).unwrap();
         Self { folder, session: Arc::new(session), interrupted }
     }

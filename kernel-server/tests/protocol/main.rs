@@ -91,6 +91,60 @@ fn a_failure_aborts_queued_cells_and_nothing_else() {
 }
 
 #[test]
+fn aborted_and_refused_cells_are_told_the_counter() {
+    let kernel = Kernel::bind();
+    let client = kernel.connect();
+    client.execute("fail");
+    client.execute("print never");
+    client.shell.ask("kernel_info_request", json!({}));
+    kernel.serve();
+    assert_eq!(
+        [(); 2].map(|()| client.shell.receive().content)[1],
+        json!({ "status": "aborted", "execution_count": 7 })
+    );
+    assert_eq!(client.shell.ask("execute_request", json!({}))["execution_count"], 7);
+}
+
+#[test]
+fn the_first_status_is_starting() {
+    let kernel = Kernel::start();
+    assert_eq!(kernel.connect().iopub.receive().content, json!({ "execution_state": "starting" }));
+}
+
+#[test]
+fn a_silent_cell_shows_nothing() {
+    let kernel = Kernel::start();
+    let client = kernel.connect();
+    for code in ["print secret", "flood 3 0"] {
+        let cell = client.shell.send("execute_request", json!({ "code": code, "silent": true }));
+        assert!(client.output(&cell).is_empty());
+    }
+}
+
+#[test]
+fn a_request_on_the_control_channel_overtakes_queued_cells() {
+    let kernel = Kernel::bind();
+    let client = kernel.connect();
+    client.execute("spin");
+    client.shell.ask("kernel_info_request", json!({}));
+    client.control.send("is_complete_request", json!({ "code": "" }));
+    client.control.ask("kernel_info_request", json!({}));
+    let serving = kernel.serve();
+    assert_eq!(client.control.receive().kind, "is_complete_reply");
+    client.control.ask("shutdown_request", json!({}));
+    serving.join().unwrap();
+}
+
+#[test]
+fn a_request_past_the_limit_is_refused_in_words() {
+    let kernel = Kernel::start();
+    let client = kernel.connect();
+    let reply = client.shell.ask("execute_request", json!({ "code": " ".repeat(15_000) }));
+    assert_eq!(reply["evalue"], "execute_request: it has 15013 bytes, and a message may have 10000 at most");
+    assert_eq!(client.output(&client.execute("print next")), printed("next"));
+}
+
+#[test]
 fn the_client_that_sent_the_cell_is_asked_and_all_see_the_output() {
     let kernel = Kernel::start();
     let (watcher, sender) = (kernel.connect(), kernel.connect());

@@ -172,18 +172,21 @@ class Kernel:
         stop_on_error: bool,
     ) -> Message:
         ipython = self.shell
-        self.attended = allow_stdin
-        count = ipython.execution_count
+        was_attended, self.attended = self.attended, allow_stdin
+        # A request that leaves no history leaves the counter as it is.
+        count = ipython.execution_count - (silent or not store_history or not code.strip())
         if not silent:
             self.output.latest_cell = self.output.origin
             self.output.publish("execute_input", {"code": code, "execution_count": count})
         self._lifetimes.before_cell(code, silent)
         try:
-            ipython.compile.cell = (count, code)
+            ipython.compile.cell = (ipython.execution_count, code)
             failure = self._run_cell(code, store_history=store_history, silent=silent, cell_id=cell_id)
             values = {} if failure else interrupts.call(ipython.user_expressions, user_expressions)
         finally:
             ipython.compile.cell = None
+            # Front ends send silent requests of their own, which say nothing of who is watching.
+            self.attended = was_attended if silent else allow_stdin
             _flush_c_streams(None)
             self._lifetimes.after_cell()
             # One that came too late for this cell is not for the next.

@@ -10,7 +10,7 @@ use fieldnote_kernel_server as server;
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
-use server::{Connection, Language, Message, Options, Request, Session, Stream};
+use server::{Connection, Language, MAX_MESSAGE_BYTES, Message, Options, Request, Session, Stream};
 
 /// How often a writer that is waiting for a slow client looks for an interrupt.
 const SIGNAL_CHECK: Duration = Duration::from_millis(50);
@@ -23,7 +23,7 @@ struct Parent(server::Parent);
 impl Parent {
     #[new]
     fn new(header: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(server::Parent(json::to_bytes(header)?.into())))
+        Ok(Self(server::Parent::new(json::to_bytes(header, &mut { MAX_MESSAGE_BYTES })?)))
     }
 }
 
@@ -88,11 +88,13 @@ impl KernelServer {
         metadata: &Bound<'_, PyAny>,
         buffers: Vec<Bound<'_, PyBytes>>,
     ) -> PyResult<()> {
+        let room = &mut { MAX_MESSAGE_BYTES };
+        json::spend(room, buffers.iter().map(|buffer| buffer.as_bytes().len()).sum()).map_err(json::refusal)?;
         let message = Message {
             kind,
             parent: parent.0.clone(),
-            metadata: json::to_bytes(metadata)?,
-            content: json::to_bytes(content)?,
+            metadata: json::to_bytes(metadata, room)?,
+            content: json::to_bytes(content, room)?,
             buffers: buffers.iter().map(|buffer| buffer.as_bytes().to_vec()).collect(),
         };
         self.wait_for_room(content.py(), self.0.publish(message))
