@@ -6,6 +6,7 @@ import weakref
 
 import fieldnote as ti
 import numpy as np
+import psutil
 import pytest
 from fieldnote import magics
 
@@ -104,13 +105,42 @@ def test_debug_mode_takes_any_order_of_allocations(arch):
     assert all((field.to_numpy() == value).all() for field, value in living)
 
 
-def test_a_view_outlives_its_field_and_a_reset():
+@pytest.mark.parametrize("look", [np.asarray, np.from_dlpack])
+def test_a_view_outlives_its_field_and_a_reset(look):
     field = ti.field(ti.i32, 300_000)
     field.fill(7)
-    view = np.asarray(field)
+    view = look(field)[1:]
     del field
     ti.reset()
-    assert view.sum() == 2_100_000
+    assert view.sum() == 2_099_993
+
+
+def test_a_field_may_have_more_than_two_billion_cells(arch):
+    if arch.name != "cpu" or psutil.virtual_memory().available < 3 << 30:
+        pytest.skip("needs 2 GiB on the CPU")
+    size = 2**31 + 9
+    line = ti.field(ti.u8, size)
+
+    @ti.kernel
+    def last_marked(field: ti.template()) -> ti.i64:
+        last = ti.i64(0)
+        for i in field:
+            if field[i]:
+                ti.atomic_max(last, i)
+        return last
+
+    line[size - 2] = 5
+    assert (last_marked(line), np.asarray(line)[-2]) == (size - 2, 5)
+    del line
+    grid = ti.field(ti.u8, (2**16 + 1, 2**15))
+
+    @ti.kernel
+    def mark_last_row():
+        for j in range(2**15):
+            grid[2**16, j] = 1
+
+    mark_last_row()
+    assert (np.asarray(grid)[-1].sum(), grid[0, 0], grid[2**16, 7]) == (2**15, 0, 1)
 
 
 def test_init_keeps_fields_and_reset_and_destroy_free_them(arch):

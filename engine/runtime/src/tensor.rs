@@ -21,6 +21,11 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    /// The bytes of all living allocations, on all back ends.
+    pub fn total_bytes() -> u64 {
+        USED.iter().map(|used| used.load(Relaxed)).sum()
+    }
+
     pub fn arch(&self) -> Arch {
         self.arch
     }

@@ -159,6 +159,12 @@ fn lend<'py>(field: &Bound<'py, FieldBase>, component: Vec<i64>, versioned: bool
     dlpack::export(py, memory, offset as u64 * layout.ty.bytes() as u64, &layout, versioned)
 }
 
+/// The bytes that fields, views and launches hold on all devices.
+#[pyfunction]
+fn bytes_in_use() -> u64 {
+    Allocation::total_bytes()
+}
+
 /// The seed and the position of `ti.random`'s sequence.
 #[pyfunction]
 fn random_state(py: Python) -> PyResult<(u64, u64)> {
@@ -176,6 +182,7 @@ fn set_random_state(py: Python, state: (u64, u64)) -> PyResult<()> {
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(random_state, module)?)?;
     module.add_function(wrap_pyfunction!(set_random_state, module)?)?;
+    module.add_function(wrap_pyfunction!(bytes_in_use, module)?)?;
     module.add_function(wrap_pyfunction!(upload, module)?)?;
     module.add_function(wrap_pyfunction!(download, module)?)?;
     module.add_function(wrap_pyfunction!(copy, module)?)?;
