@@ -3,7 +3,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 BUILD_PACKAGES=(
-    build-essential pkg-config patchelf python3-dev python3-venv
+    build-essential nasm pkg-config patchelf python3-dev python3-venv
     llvm-19-dev libpolly-19-dev libzstd-dev zlib1g-dev libffi-dev libxml2-dev libz3-dev
 )
 

@@ -1,4 +1,5 @@
 import os
+import runpy
 import subprocess
 import sys
 
@@ -120,8 +121,11 @@ def test_colours_pack_and_unpack():
         (lambda gui: gui.circles(np.zeros((5, 3))), ValueError, r"shape \(n, 2\)"),
         (lambda gui: gui.circles(np.zeros((5, 2)), radius=np.ones(4)), ValueError, r"radius .* \(5,\)"),
         (lambda gui: gui.circles(np.zeros((1, 2)), palette=[0], palette_indices=[1]), IndexError, "1 colours"),
+        (lambda gui: gui.lines(np.zeros((5, 2)), np.zeros((4, 2))), ValueError, r"equally long, got \[5, 4\]"),
         (lambda gui: gui.show("frame.tiff"), ValueError, "must end in .png"),
         (lambda gui: gui.get_key_event(), RuntimeError, "nobody is watching"),
+        (lambda gui: gui.contour(np.broadcast_to(0.0, (10**6, 10**6))), ValueError, "at most 268435456 pixels"),
+        (lambda gui: gui.circles(np.broadcast_to(0.0, (10**12, 2))), ValueError, "at most 268435456 pixels"),
         (lambda gui: ti.GUI(res=10**6), ValueError, "between 1 and 8192"),
     ],
 )
@@ -167,3 +171,66 @@ def test_a_bad_limit_is_named(monkeypatch):
     monkeypatch.setenv("FIELDNOTE_FRAMES", "many")
     with pytest.raises(ValueError, match="FIELDNOTE_FRAMES.*'many'"):
         ti.GUI()
+
+
+@pytest.mark.parametrize("size", [(8, 36), (7, 35)])
+def test_an_image_keeps_its_shades_and_clamps_the_rest(size):
+    planes = np.random.default_rng(0).integers(0, 256, (3, *size)).astype(np.float32) / 255
+    planes[0, 0, :6] = planes[1, 0, -6:] = [np.nan, -np.inf, -1e20, np.inf, 1e20, 1.5]
+    gui, image = ti.GUI(res=size), planes.transpose(1, 2, 0)
+    gui.set_image(image)
+    np.testing.assert_array_equal(gui.get_image()[..., :3], np.nan_to_num(image).clip(0, 1))
+
+
+def run_loop(tmp_path, loop):
+    """Runs a loop that shows frames, and returns how many it showed."""
+    head = "import itertools, fieldnote as ti\ngui, done = ti.GUI(res=8), False\ndef draw():\n    gui.show()\n"
+    (tmp_path / "loop.py").write_text(head + loop)
+    return runpy.run_path(str(tmp_path / "loop.py"))["gui"].frame
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "while True:\n    gui.show()",
+        "while 1:\n    for _ in range(7):\n        draw()\n        break",
+        "for _ in itertools.count():\n    draw()",
+        "while not gui.get_event(gui.ESCAPE):\n    draw()",
+        "while True:\n    for event in gui.get_events():\n        if event.key == 'q':\n            exit()\n    draw()",
+        "while not done:\n    if gui.frame and gui.is_pressed('q'):\n        done = True\n    draw()",
+    ],
+)
+def test_a_loop_that_only_a_viewer_can_end_is_an_error(tmp_path, loop):
+    with pytest.raises(RuntimeError, match="1,000 frames.*FIELDNOTE_FRAMES"):
+        run_loop(tmp_path, loop)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "while gui.frame < 1200:\n    draw()",
+        "while True:\n    draw()\n    if gui.is_pressed('q') or gui.frame == 1200:\n        break",
+        "while not done:\n    draw()\n    done = gui.frame == 1200",
+        "def step():\n    global done\n    done = gui.frame == 1200\nwhile not done:\n    draw()\n    step()",
+        "left = [0] * 1200\ntry:\n    while True:\n        left.pop()\n        draw()\nexcept IndexError:\n    pass",
+        "def frames():\n    while True:\n        yield draw()\nlist(itertools.islice(frames(), 1200))",
+    ],
+)
+def test_a_loop_that_can_end_by_itself_is_left_to(tmp_path, loop):
+    assert run_loop(tmp_path, loop) == 1200
+
+
+def test_single_shapes_and_lists_of_them_draw_alike_up_to_the_last_pixel():
+    points, single, listed = (
+        np.random.default_rng(0).random((3, 9, 2)) * 1.2 - 0.1,
+        ti.GUI(res=(21, 9)),
+        ti.GUI(res=(21, 9)),
+    )
+    points[:, -1] = [(1, 0), (0.8, 0), (1, 0.3)]
+    colors = np.arange(9) * 0x1A0F05
+    for one, many, count in [("triangle", "triangles", 3), ("line", "lines", 2), ("circle", "circles", 1)]:
+        getattr(listed, many)(*points[:count], color=colors)
+        for *corners, color in zip(*points[:count], colors):
+            getattr(single, one)(*corners, color=color)
+    np.testing.assert_array_equal(single.get_image(), listed.get_image())
+    assert single.get_image()[-1, 0, 0] > 0.7

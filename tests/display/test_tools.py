@@ -1,6 +1,7 @@
 import base64
 import shutil
 import struct
+import zlib
 from xml.etree import ElementTree
 
 import numpy as np
@@ -23,6 +24,8 @@ def test_jpeg_is_close(tmp_path):
     image = np.dstack([*np.indices((64, 32)) / 64, np.ones((64, 32)), np.ones((64, 32))])
     tools.imwrite(image, tmp_path / "a.jpg")
     np.testing.assert_allclose(tools.imread(tmp_path / "a.jpg") / 255, image[..., :3], atol=0.03)
+    tools.imwrite(image[..., 0], tmp_path / "a.jpg")
+    np.testing.assert_allclose(tools.imread(tmp_path / "a.jpg") / 255, image[..., :1], atol=0.03)
 
 
 def test_a_failed_write_keeps_the_old_file_and_a_failed_read_names_it(tmp_path):
@@ -32,6 +35,55 @@ def test_a_failed_write_keeps_the_old_file_and_a_failed_read_names_it(tmp_path):
     assert (tmp_path / "notes.png").read_text() == "precious"
     with pytest.raises(ValueError, match="cannot read .*notes.png"):
         tools.imread(tmp_path / "notes.png")
+    tools.imwrite(np.zeros((64, 64)), tmp_path / "cut.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:120])
+    with pytest.raises(ValueError, match="cannot read .*cut.jpg"):
+        tools.imread(tmp_path / "cut.jpg")
+
+
+def test_grey_deep_palette_and_transparent_files_give_their_pixels(tmp_path):
+    shades = np.random.default_rng(0).integers(0, 256, (5, 7), np.uint8)
+    opaque, palette = np.full_like(shades, 255), Image.fromarray(shades).convert("P")
+    palette.putpalette([part for index in range(256) for part in (255 - index, index, 0)])
+    grey, coloured = [shades] * 3, [255 - shades, shades, 0 * shades]
+    files = {
+        "grey.png": (Image.fromarray(shades), {}, 1, [*grey, opaque]),
+        "bits.png": (Image.fromarray(shades > 127), {}, 1, [opaque * (shades > 127)] * 3 + [opaque]),
+        "deep.png": (Image.fromarray(shades * np.uint16(257)), {}, 1, [*grey, opaque]),
+        "grey and alpha.png": (Image.fromarray(np.dstack([shades, ~shades])), {}, 2, [*grey, ~shades]),
+        "palette.png": (palette, {}, 3, [*coloured, opaque]),
+        "palette.bmp": (palette, {}, 3, [*coloured, opaque]),
+        "palette and alpha.png": (palette, {"transparency": bytes(range(256))}, 4, [*coloured, shades]),
+        "misnamed.jpg": (palette, {"format": "png"}, 3, [*coloured, opaque]),
+    }
+    for name, (image, options, channels, planes) in files.items():
+        image.save(tmp_path / name, **options)
+        assert tools.imread(tmp_path / name).shape == (7, 5, channels), name
+        np.testing.assert_array_equal(tools.imread(tmp_path / name, 4), np.rot90(np.dstack(planes), -1), name)
+
+
+@pytest.mark.parametrize(("mode", "options"), [("L", {}), ("CMYK", {}), ("RGB", {"progressive": True})])
+def test_each_kind_of_jpeg_gives_its_colours(tmp_path, mode, options):
+    image = Image.new("RGB", (9, 9), (200, 100, 50)).convert(mode)
+    image.save(tmp_path / "a.jpg", quality=95, **options)
+    assert tools.imread(tmp_path / "a.jpg", 3)[4, 4] == pytest.approx(image.convert("RGB").getpixel((4, 4)), abs=3)
+    assert tools.imread(tmp_path / "a.jpg", 1)[4, 4, 0] == pytest.approx(124, abs=3)
+
+
+def test_an_image_past_the_limit_is_refused_before_it_is_made(tmp_path):
+    Image.new("L", (1, 1)).save(tmp_path / "a.png")
+    file = bytearray((tmp_path / "a.png").read_bytes())
+    file[16:24] = struct.pack(">2I", 60_000, 60_000)
+    file[29:33] = struct.pack(">I", zlib.crc32(file[12:29]))
+    (tmp_path / "a.png").write_bytes(file)
+    with pytest.raises(ValueError, match="60000 x 60000 pixels, and the limit is 268435456"):
+        tools.imread(tmp_path / "a.png")
+    with pytest.raises(ValueError, match="at most 268435456 pixels"):
+        tools.imwrite(np.broadcast_to(0.0, (10**6, 10**6)), tmp_path / "b.png")
+    with pytest.raises(ValueError, match="at most 268435456 pixels"):
+        tools.imresize(np.zeros((2, 2)), 10**6)
+    with pytest.raises(ValueError, match="at most 65500 pixels"):
+        tools.imwrite(np.zeros((70_000, 1)), tmp_path / "b.jpg")
 
 
 def test_imresize():

@@ -100,6 +100,26 @@ def test_instances_offsets_and_wireframes(window, scene):
     assert image[100, 50] and not image[110, 40]
 
 
+def test_edges_are_smooth_and_triangles_meet_without_a_seam(window, scene):
+    scene.ambient_light(WHITE)
+    scene.mesh(3 * SQUARE @ [[0.8, 0.6, 0], [-0.6, 0.8, 0], [0, 0, 1]], TWO_TRIANGLES, color=(1, 0, 0))
+    scene.particles(np.array([[7.0, 0, 0]]), 2, color=(0, 1, 0))
+    red, green, _ = render(window).T
+    assert [red.sum(), green.sum()] == pytest.approx([3600, 400 * np.pi], rel=0.005)
+    assert len(np.unique(red)) == len(np.unique(green)) == 5
+    assert (red[30:70, 80:120] == 1).all()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_alpha_shows_what_is_behind_in_whatever_order_it_was_added(window, scene, order):
+    scene.ambient_light(WHITE)
+    layers = [(2, (1, 0, 0, 0.5)), (1, (0, 1, 0, 0.5)), (0, (0, 0, 1, 1))]
+    for z, color in layers[::order]:
+        scene.mesh(SQUARE + [0, 0, z], TWO_TRIANGLES, per_vertex_color=np.tile(np.float32(color), (4, 1)))
+    scene.particles(np.array([[0.0, 0, 3]]), 0.5, per_vertex_color=np.array([[1.0, 1, 1, 0]]))
+    np.testing.assert_allclose(render(window)[92:108, 42:58], np.tile([0.5, 0.25, 0.25], (16, 16, 1)), atol=0.01)
+
+
 def test_orthogonal_projection_ignores_distance(window, scene):
     camera = ti.ui.Camera()
     camera.lookat(0, 0, -1)

@@ -1,5 +1,6 @@
 """A notebook in real JupyterLab, in headless Chromium. Screenshots are left in the test's temporary folder."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -27,9 +28,9 @@ step()
 heat""",
     "fieldnote.animate(step, heat, frames=16, size=128)",
     """\
-gui = ti.GUI("heat", res=(512, 512))
-green, clicks, keys = gui.slider("green", 0, 255), [], []
-gui.button("reset")
+gui = ti.GUI("<b>heat</b>", res=(512, 512))
+green, clicks, keys = gui.slider("<b>green</b>", 0, 255), [], []
+gui.button("reset"), gui.button("<b>more</b>"), gui.label("<b>time</b>")
 while gui.running:
     for event in gui.get_events(gui.PRESS):
         clicks.append(event.pos) if event.key == gui.LMB else keys.append(event.key)
@@ -59,9 +60,10 @@ NEAR = """([x, y, color]) => {
 }"""
 
 
-@pytest.fixture
-def page(jupyter_home, tmp_path):
-    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
+@contextlib.contextmanager
+def open_notebook(cells, tmp_path):
+    """The page of a new notebook with these cells. bench/display.py uses it too."""
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     notebook.metadata.kernelspec = {"name": "fieldnote", "display_name": "fieldnote", "language": "python"}
     nbformat.write(notebook, tmp_path / "live.ipynb")
     folders = {name: str(tmp_path / f".{name}") for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR")}
@@ -92,6 +94,12 @@ def page(jupyter_home, tmp_path):
         server.wait(SECONDS)
 
 
+@pytest.fixture
+def page(jupyter_home, tmp_path):
+    with open_notebook(CELLS, tmp_path) as page:
+        yield page
+
+
 def command(page, name):
     page.evaluate("name => void jupyterapp.commands.execute(name)", name)
 
@@ -102,6 +110,8 @@ def test_a_live_notebook(page, tmp_path):
     expect(cells.nth(0).locator("img")).to_be_visible()
     page.wait_for_function(NEAR, arg=[51, 460, [0, 0, 0]])
     expect(page.locator(".fieldnote-window .status")).to_contain_text("a second")
+    for name in ("heat", "green", "more", "time"):
+        expect(cells.nth(2).locator(".fieldnote-window")).to_contain_text(f"<b>{name}</b>")
     film = cells.nth(1).locator("img")
     first = film.screenshot()
     assert any(film.screenshot() != first for _ in range(20)), "the animation plays"
@@ -121,6 +131,7 @@ def test_a_live_notebook(page, tmp_path):
     page.get_by_role("button", name="Stop", exact=True).click()
     expect(cells.nth(2)).to_contain_text("keys: WidgetButton_reset d d Up")
     expect(cells.nth(2).locator("img")).to_be_visible()
+    expect(cells.nth(2).locator("b")).to_have_count(0)
     page.wait_for_function(NEAR, arg=[256, 256, [0, 0, 255]])
     command(page, "notebook:interrupt-kernel")
     expect(cells.nth(3)).to_contain_text("KeyboardInterrupt")

@@ -94,7 +94,7 @@ print(state)
 def test_frames_are_dropped_while_the_viewer_lags(kernel):
     loop = "gui.fps_limit = None\nwhile gui.running:\n    if gui.get_event('a'):\n        gui.frame = -5000\n"
     viewer = Viewer(kernel, SETUP + loop + "    if gui.frame == -1:\n        print('far ahead')\n    gui.show()")
-    last = [viewer.frame(acknowledge=False) for _ in range(4)][-1]
+    last = [viewer.frame(acknowledge=False) for _ in range(6)][-1]
     viewer.send(type="Press", key="a")
     assert not any(message["buffers"] for message in kernel.until_printed("far ahead"))
     viewer.send(type="drawn", serial=last["serial"])

@@ -1,5 +1,6 @@
 """`ti.GUI`: a window for two-dimensional drawing, which plays in the cell's output."""
 
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -19,13 +20,22 @@ WHITE = 0xFFFFFF
 
 def _points(source: Any, name: str) -> Array:
     points = numbers(source)
+    if points.shape[1:] == (2,):
+        return points
     if points.shape[1:] not in [(2,), (2, 1)] and points.size:
         raise ValueError(f"{name} must have shape (n, 2), got {points.shape}")
     return points.reshape(-1, 2)
 
 
+@functools.lru_cache
+def _for_all(value: float) -> Array:
+    return np.array([value], float)
+
+
 def _per_vertex(source: Any, name: str, count: int, corners: int) -> Array:
     """Spreads one value, or one for each shape, over the shapes' corners."""
+    if type(source) in (int, float):
+        return _for_all(source)
     values = numbers(source)
     if values.shape not in [(), (count,)]:
         raise ValueError(f"{name} must be one number or have shape ({count},), got {values.shape}")
@@ -60,6 +70,7 @@ class GUI:
 
         @property
         def value(self) -> float:
+            """The number that is shown."""
             self._value = float(self._given.pop(self._id, self._value))
             return self._value
 
@@ -136,7 +147,7 @@ class GUI:
 
     def get_image(self) -> Array:
         """What has been drawn on this frame, as RGBA from 0 to 1."""
-        return surface.pixels(self._surface.frame, self.res)
+        return self._surface.frame.pixels()
 
     def contour(self, scalar_field: Any, normalize: bool = False) -> None:
         """Fills the frame with a scalar field in colour, from 0 to 1 or, with `normalize`, over its own range."""
@@ -144,15 +155,15 @@ class GUI:
 
     def circle(self, pos: Any, color: int = WHITE, radius: float = 1) -> None:
         """Draws one disc."""
-        self._surface.frame.shape([(pos[0], pos[1])], color, radius)
+        self._surface.frame.circle(pos, color, radius)
 
     def line(self, begin: Any, end: Any, radius: float = 1, color: int = WHITE) -> None:
         """Draws one line, `radius` pixels to either side."""
-        self._surface.frame.shape([(begin[0], begin[1]), (end[0], end[1])], color, radius)
+        self._surface.frame.line(begin, end, color, radius)
 
     def triangle(self, a: Any, b: Any, c: Any, color: int = WHITE) -> None:
         """Fills one triangle."""
-        self._surface.frame.shape([(a[0], a[1]), (b[0], b[1]), (c[0], c[1])], color, 0)
+        self._surface.frame.triangle(a, b, c, color)
 
     def rect(self, topleft: Any, bottomright: Any, radius: float = 1, color: int = WHITE) -> None:
         """Outlines a rectangle."""
@@ -162,7 +173,7 @@ class GUI:
 
     def text(self, content: str, pos: Any, font_size: float = 15, color: int = WHITE) -> None:
         """Writes text whose top left corner is at `pos`."""
-        self._surface.frame.text(str(content), (pos[0], pos[1]), font_size, color)
+        self._surface.frame.text(str(content), pos, font_size, color)
 
     def circles(
         self, pos: Any, radius: Any = 1, color: Any = WHITE, palette: Any = None, palette_indices: Any = None
@@ -177,15 +188,15 @@ class GUI:
                     f"palette_indices run from {chosen.min()} to {chosen.max()}, but there are {len(palette)} colours"
                 )
             color = np.asarray(palette)[chosen]
-        self._draw(1, 1, _points(pos, "pos"), radius, color)
+        self._draw(1, 1, [_points(pos, "pos")], radius, color)
 
     def lines(self, begin: Any, end: Any, radius: Any = 1, color: Any = WHITE) -> None:
         """Draws a line from each `begin` to its `end`."""
-        self._draw(2, 2, np.hstack([_points(begin, "begin"), _points(end, "end")]), radius, color)
+        self._draw(2, 2, [_points(begin, "begin"), _points(end, "end")], radius, color)
 
     def triangles(self, a: Any, b: Any, c: Any, color: Any = WHITE) -> None:
         """Fills a triangle for each row of the three arrays of corners."""
-        self._draw(3, 3, np.hstack([_points(a, "a"), _points(b, "b"), _points(c, "c")]), 0, color)
+        self._draw(3, 3, [_points(a, "a"), _points(b, "b"), _points(c, "c")], 0, color)
 
     def arrows(
         self,
@@ -199,7 +210,7 @@ class GUI:
     ) -> None:
         """Draws an arrow from each `orig` to `orig + direction`."""
         ends = drawing.arrow_vertices(_points(orig, "orig"), _points(direction, "direction"), tip_scale, angle)
-        self._draw(2, 6, ends, radius, color)
+        self._draw(2, 6, [ends], radius, color)
 
     def arrow(self, orig: Any, direction: Any, radius: float = 1, color: int = WHITE, **tip: float) -> None:
         """Draws one arrow."""
@@ -219,11 +230,10 @@ class GUI:
 
     def vector_field(self, vector_field: Any, arrow_spacing: int = 5, color: int = WHITE) -> None:
         """Draws an arrow for every `arrow_spacing`th cell. The longest is a tenth of the window."""
-        self._draw(2, 6, drawing.flow_vertices(numbers(vector_field), arrow_spacing, 0.1, 45), 1, color)
+        self._draw(2, 6, [drawing.flow_vertices(numbers(vector_field), arrow_spacing, 0.1, 45)], 1, color)
 
-    def _draw(self, corners: int, per_item: int, vertices: Array, radius: Any, color: Any) -> None:
-        vertices = vertices.reshape(-1, 2)
-        count = len(vertices) // per_item
+    def _draw(self, corners: int, per_item: int, vertices: list[Array], radius: Any, color: Any) -> None:
+        count = len(vertices[0]) * len(vertices) // per_item
         colors, radii = _per_vertex(color, "color", count, per_item), _per_vertex(radius, "radius", count, per_item)
         self._surface.frame.shapes(_core.Shapes(corners, vertices, colors, radii, None), 1)
 

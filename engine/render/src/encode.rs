@@ -60,21 +60,6 @@ impl Picture {
     }
 }
 
-impl Raster<Rgba> {
-    pub(crate) fn jpeg(&self) -> Result<Vec<u8>> {
-        let mut file = Vec::new();
-        let mut encoder = jpeg_encoder::Encoder::new(&mut file, 85);
-        encoder.set_sampling_factor(jpeg_encoder::SamplingFactor::F_2_2);
-        encoder.encode(
-            self.pixels.as_flattened(),
-            self.width as u16,
-            self.height as u16,
-            jpeg_encoder::ColorType::Rgba,
-        )?;
-        Ok(file)
-    }
-}
-
 pub(crate) fn png_encoder<'a>(
     file: &'a mut Vec<u8>,
     [width, height]: [usize; 2],

@@ -1,7 +1,9 @@
 //! A borrowed array of any element type and strides.
 
+use wide::{f32x8, i16x8, u8x16};
+
 use crate::remote::Remote;
-use crate::{Error, Result, require};
+use crate::{Error, MAX_CELLS, Result, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dtype {
@@ -87,6 +89,8 @@ impl<'a> Grid<'a> {
         require!(span <= bytes.len(), "the array's strides reach past its {} bytes", bytes.len());
         require!(element_axes <= axes.len(), "expected at least {element_axes} axes, got {}", axes.len());
         let (axes, element) = axes.split_at(axes.len() - element_axes);
+        let count: usize = element.iter().map(|axis| axis.len).product();
+        require!(count <= 1 << 20, "a cell with {count} components cannot be drawn");
         let components = offsets(element).map(|offset| first as isize + offset).collect();
         Ok(Self { bytes, dtype, axes: axes.to_vec(), components, remote: None })
     }
@@ -122,7 +126,7 @@ impl<'a> Grid<'a> {
         let packed = adjacent && last.stride == size * count as isize;
         *last = Axis { len: last.len * count, stride: size };
         flat.components.truncate(1);
-        packed.then_some(flat)
+        (packed && flat.cell_count().is_ok()).then_some(flat)
     }
 
     /// The axis that is quickest to read along: the densest one, unless it is very short.
@@ -131,14 +135,25 @@ impl<'a> Grid<'a> {
         (0..self.axes.len()).min_by_key(cost).unwrap_or(0)
     }
 
+    /// The number of cells, if there are few enough to copy.
+    fn cell_count(&self) -> Result<usize> {
+        let count = self.axes.iter().map(|axis| axis.len).product();
+        require!(
+            count <= MAX_CELLS,
+            "at most {MAX_CELLS} pixels or vertices are drawn at once, got {:?}",
+            self.shape()
+        );
+        Ok(count)
+    }
+
     /// One component of every cell, last axis fastest.
-    pub(crate) fn collect<T: Copy + Default>(&self, component: usize, convert: impl Convert<T>) -> Vec<T> {
-        let mut values = vec![T::default(); self.axes.iter().map(|axis| axis.len).product()];
+    pub(crate) fn collect<T: Copy + Default>(&self, component: usize, convert: impl Convert<T>) -> Result<Vec<T>> {
+        let mut values = vec![T::default(); self.cell_count()?];
         let (inner, outer) = self.axes.split_last().unwrap_or((&Axis { len: 1, stride: 0 }, &[]));
         for (line, offset) in values.chunks_mut(inner.len.max(1)).zip(offsets(outer)) {
             self.read(component, offset, inner.stride, line, convert);
         }
-        values
+        Ok(values)
     }
 
     /// One component of every cell as a shade from 0 to 255. Floats run to 1, and unsigned integers to their limit.
@@ -153,7 +168,7 @@ impl<'a> Grid<'a> {
                 )));
             }
         };
-        Ok(self.collect(component, Shade { gain: 255.0 / full }))
+        self.collect(component, Shade { gain: 255.0 / full })
     }
 
     /// Fills `out` with one component of the cells at `offset`, `offset + stride` and so on, through `convert`.
@@ -182,6 +197,7 @@ impl<'a> Grid<'a> {
             Dtype::U32 => read!(u32, double, f64::from),
             Dtype::U64 => read!(u64, double, |value| value as f64),
             Dtype::F16 => read!(half::f16, single, f32::from),
+            Dtype::F32 if stride == 4 => convert.singles(self.bytes[start..][..4 * out.len()].as_chunks().0, out),
             Dtype::F32 => read!(f32, single, f32::from),
             Dtype::F64 => read!(f64, double, f64::from),
         }
@@ -194,6 +210,12 @@ pub(crate) trait Convert<T>: Copy {
 
     fn single(self, value: f32) -> T {
         self.double(value.into())
+    }
+
+    /// Converts `f32`s that lie side by side.
+    #[inline]
+    fn singles(self, values: &[[u8; 4]], out: &mut [T]) {
+        out.iter_mut().zip(values).for_each(|(out, &value)| *out = self.single(f32::from_ne_bytes(value)));
     }
 }
 
@@ -217,6 +239,19 @@ impl Convert<u8> for Shade {
         // Adding 2^23 leaves the rounded integer in the low bits. Unlike a saturating cast, it vectorises.
         let shade = if value > 0.0 { value * self.gain } else { 0.0 };
         ((if shade < 255.0 { shade } else { 255.0 }) + (1 << 23) as f32).to_bits() as u8
+    }
+
+    /// The simulation waits for this in every frame. Narrowing saturates, which takes care of negative numbers and NaN.
+    #[inline]
+    fn singles(self, values: &[[u8; 4]], out: &mut [u8]) {
+        let ((blocks, last), (outs, last_outs)) = (values.as_chunks::<16>(), out.as_chunks_mut());
+        for (out, &block) in outs.iter_mut().zip(blocks) {
+            let round = |values: f32x8| f32x8::splat(255.0).fast_min(values * self.gain).fast_round_int();
+            let [low, high] =
+                bytemuck::cast::<_, [f32x8; 2]>(block).map(|half| i16x8::from_i32x8_saturate(round(half)));
+            *out = u8x16::narrow_i16x8(low, high).to_array();
+        }
+        last_outs.iter_mut().zip(last).for_each(|(out, &value)| *out = self.single(f32::from_ne_bytes(value)));
     }
 }
 

@@ -10,6 +10,7 @@ mod color;
 mod encode;
 pub mod files;
 mod grid;
+mod jpeg;
 pub mod plot;
 mod raster;
 mod reduce;
@@ -25,6 +26,8 @@ pub use raster::Raster;
 
 /// The longest side of any picture, in pixels.
 pub const MAX_SIDE: usize = 8192;
+/// The most pixels of an image that is read, written or shown as it is, and the most vertices of one drawing call.
+pub const MAX_CELLS: usize = 1 << 28;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -37,7 +40,7 @@ pub enum Error {
     #[error(transparent)]
     Png(#[from] png::EncodingError),
     #[error(transparent)]
-    Jpeg(#[from] jpeg_encoder::EncodingError),
+    Jpeg(#[from] std::io::Error),
     #[error(transparent)]
     Image(#[from] image::ImageError),
 }

@@ -3,6 +3,9 @@
 
 use std::ops::Range;
 
+use bytemuck::cast;
+use wide::{f32x4, i32x4, u16x8};
+
 use crate::Rgba;
 
 pub(crate) type Point = [f32; 2];
@@ -25,24 +28,27 @@ impl Rect {
     }
 }
 
-/// Puts colour on a pixel of which a shape covers a share between 0 and 1.
+/// Puts colour on four pixels, of each of which a shape covers a share between 0 and 1.
 pub(crate) trait Brush<P>: Copy {
-    fn blend(self, pixel: &mut P, coverage: f32);
+    fn blend(self, pixels: &mut [P; 4], coverage: f32x4);
+}
+
+impl Brush<Rgba> for Rgba {
+    #[inline]
+    fn blend(self, pixels: &mut [Rgba; 4], coverage: f32x4) {
+        *pixels = mix(*pixels, self, coverage);
+    }
 }
 
 /// Assumes an opaque background, which every picture has where it is drawn on in full colour.
-impl Brush<Rgba> for Rgba {
-    #[inline]
-    fn blend(self, pixel: &mut Rgba, coverage: f32) {
-        const EVEN: u32 = 0x00ff_00ff;
-        let share = (coverage * self[3] as f32 * (256.0 / 255.0) + 0.5) as u32;
-        let (new, old) = (u32::from_le_bytes(self), u32::from_le_bytes(*pixel));
-        // Two channels fit one multiplication.
-        let mix = |shift: u32| {
-            ((new >> shift & EVEN) * share + (old >> shift & EVEN) * (256 - share) + 0x0080_0080) >> 8 & EVEN
-        };
-        *pixel = (mix(0) | mix(8) << 8 | 0xff00_0000).to_le_bytes();
-    }
+#[inline]
+pub(crate) fn mix(pixels: [Rgba; 4], [red, green, blue, opacity]: Rgba, coverage: f32x4) -> [Rgba; 4] {
+    let shares: i32x4 = (coverage * (f32::from(opacity) * (256.0 / 255.0))).fast_round_int();
+    let shares: u16x8 = cast(shares | shares << 16_u32);
+    let (new, old): (u16x8, u16x8) = (cast([[red, green, blue, 255]; 4]), cast(pixels));
+    let mix = |new: u16x8, old: u16x8| new * shares + old * (u16x8::splat(256) - shares) + u16x8::splat(128);
+    let low = u16x8::splat(0xff);
+    cast(mix(new & low, old & low) >> 8_u32 | mix(new >> 8_u32, old >> 8_u32) & !low)
 }
 
 /// Rows of pixels, the top one first.
@@ -107,6 +113,55 @@ impl<P: Copy> Raster<P> {
     }
 }
 
+impl Raster<Rgba> {
+    /// As [`Self::stretch`] over the whole raster. Cells that match the pixels are turned four by four.
+    pub(crate) fn cover(&mut self, shape: [usize; 2], cells: &[Rgba]) {
+        let (width, height) = (self.width, self.height);
+        if shape != [width, height] || width % 4 + height % 4 > 0 {
+            return self.stretch(self.bounds(), shape, |cell| cells[cell]);
+        }
+        let (cells, pixels) = (cells.as_chunks::<4>().0, self.pixels.as_chunks_mut::<4>().0);
+        let (across, up) = (width / 4, height / 4);
+        // A band of four blocks uses all of each cache line that it reads.
+        for band in (0..up).step_by(4) {
+            for x in 0..across {
+                for y in band..up.min(band + 4) {
+                    let columns: [f32x4; 4] = std::array::from_fn(|k| cast(cells[(4 * x + k) * up + y]));
+                    for (k, row) in f32x4::transpose(columns).into_iter().enumerate() {
+                        pixels[(height - 1 - 4 * y - k) * across + x] = cast(row);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Writes each channel as a number from 0 to 1, in columns that run upwards.
+    pub fn write_columns(&self, out: &mut [f32]) {
+        // Four columns at a time, so that a row's cache line is fetched less often.
+        for (strip, columns) in out.as_chunks_mut::<4>().0.chunks_mut(4 * self.height).enumerate() {
+            let count = columns.len() / self.height;
+            for (up, row) in self.pixels.chunks_exact(self.width).rev().enumerate() {
+                for (x, pixel) in row[4 * strip..][..count].iter().enumerate() {
+                    // Each lane keeps its own byte in place, and the divisor allows for that. Frames are opaque.
+                    let bytes =
+                        i32x4::splat(i32::from_le_bytes(*pixel)) & i32x4::from_array([0xff, 0xff00, 0xff_0000, 0]);
+                    let shades = (bytes | i32x4::from_array([0, 0, 0, 1])).round_float();
+                    let shades = shades / f32x4::from_array([255.0, 255.0 * 256.0, 255.0 * 65536.0, 1.0]);
+                    columns[x * self.height + up] = shades.to_array();
+                }
+            }
+        }
+    }
+}
+
+/// Blends the last pixels of a raster, which are fewer than four.
+#[cold]
+fn blend_last<P: Copy>(brush: impl Brush<P>, last: &mut [P], coverage: f32x4) {
+    let mut pixels = std::array::from_fn(|at| last[at.min(last.len() - 1)]);
+    brush.blend(&mut pixels, coverage);
+    last.copy_from_slice(&pixels[..last.len()]);
+}
+
 pub(crate) struct Pen<'a, P, B> {
     raster: &'a mut Raster<P>,
     clip: Rect,
@@ -114,37 +169,41 @@ pub(crate) struct Pen<'a, P, B> {
 }
 
 impl<P: Copy, B: Brush<P>> Pen<'_, P, B> {
-    /// Paints the rows between `top` and `bottom`. `across` bounds each, and `coverage` is clamped to 0..1.
+    /// Paints the rows between `top` and `bottom`, each between the bounds that `across` gives. `coverage` is asked
+    /// about four neighbours in a row, some perhaps past the bound, and is clamped to 0..1.
     #[inline]
     pub fn shade(
         &mut self,
         [top, bottom]: [f32; 2],
         across: impl Fn(f32) -> [f32; 2],
-        coverage: impl Fn(Point) -> f32,
+        coverage: impl Fn(f32x4, f32) -> f32x4,
     ) {
         for y in centres(top, bottom, self.clip.top..self.clip.bottom()) {
             let centre = y as i32 as f32 + 0.5;
             let [left, right] = across(centre);
             let columns = centres(left, right, self.clip.left..self.clip.right());
-            let start = columns.start as i32;
-            for (pixel, x) in self.raster.row_mut(y)[columns].iter_mut().zip(start..) {
-                let coverage = coverage([x as f32 + 0.5, centre]);
-                if coverage > 0.0 {
-                    self.brush.blend(pixel, coverage.min(1.0));
+            let (row, end) = (y * self.raster.width, f32x4::splat(columns.end as i32 as f32));
+            for start in columns.step_by(4) {
+                let x = f32x4::from_array([0.5, 1.5, 2.5, 3.5]) + start as i32 as f32;
+                let coverage = coverage(x, centre).fast_max(f32x4::ZERO).fast_min(f32x4::ONE) & x.simd_lt(end);
+                let rest = &mut self.raster.pixels[row + start..];
+                match rest.first_chunk_mut() {
+                    Some(pixels) => self.brush.blend(pixels, coverage),
+                    None => blend_last(self.brush, rest, coverage),
                 }
             }
         }
     }
 
     pub fn rect(&mut self, [left, top]: Point, [right, bottom]: Point) {
-        self.shade([top, bottom], |_| [left, right], |_| 1.0);
+        self.shade([top, bottom], |_| [left, right], |_, _| f32x4::ONE);
     }
 
     pub fn disc(&mut self, [cx, cy]: Point, radius: f32) {
         // A disc smaller than a pixel fades instead of shrinking, so that it does not flicker as it moves.
         let (reach, most) = (radius.max(0.5) + 0.5, (2.0 * radius).clamp(0.0, 1.0));
         if (cx + cy + radius).is_finite() {
-            let coverage = |[x, y]: Point| (reach - ((x - cx).powi(2) + (y - cy).powi(2)).sqrt()) * most;
+            let coverage = |x: f32x4, y: f32| (reach - ((x - cx) * (x - cx) + (y - cy).powi(2)).sqrt()) * most;
             self.shade([cy - reach, cy + reach], |_| [cx - reach, cx + reach], coverage);
         }
     }
@@ -157,15 +216,16 @@ impl<P: Copy, B: Brush<P>> Pen<'_, P, B> {
         if !(squared + radius).is_finite() {
             return;
         }
-        let inverse = 1.0 / squared.max(1e-12);
+        let (inverse, steepness) = (1.0 / squared.max(1e-12), 1.0 / dy);
         let across = |y: f32| {
-            let x_at = |y: f32| ax + dx * ((y - ay) / dy).clamp(0.0, 1.0);
+            let x_at = |y: f32| ax + dx * ((y - ay) * steepness).clamp(0.0, 1.0);
             let (from, to) = if dy.abs() < 1e-6 { (ax, bx) } else { (x_at(y - reach), x_at(y + reach)) };
             [from.min(to) - reach, from.max(to) + reach]
         };
-        let coverage = |[x, y]: Point| {
-            let along = (((x - ax) * dx + (y - ay) * dy) * inverse).clamp(0.0, 1.0);
-            (reach - ((x - ax - along * dx).powi(2) + (y - ay - along * dy).powi(2)).sqrt()) * most
+        let coverage = |x: f32x4, y: f32| {
+            let along = (((x - ax) * dx + (y - ay) * dy) * inverse).fast_max(f32x4::ZERO).fast_min(f32x4::ONE);
+            let (across, down) = (x - ax - along * dx, y - ay - along * dy);
+            (reach - (across * across + down * down).sqrt()) * most
         };
         self.shade([ay.min(by) - reach, ay.max(by) + reach], across, coverage);
     }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use ab_glyph::{Font, FontRef, GlyphId, PxScaleFont, ScaleFont};
+use wide::f32x4;
 
 use crate::raster::{Brush, Pen, Point, Raster};
 
@@ -66,7 +67,10 @@ impl<P: Copy, B: Brush<P>> Pen<'_, P, B> {
             for glyph in text.chars().map(|letter| font.glyph_id(letter)) {
                 let (corner, mask) = cache.mask(glyph, size, ((x - x.floor()) * PHASES) as u8);
                 let (left, top) = (x.floor() + corner[0], baseline.round() + corner[1]);
-                let coverage = |[x, y]: Point| mask.row((y - top) as usize)[(x - left) as usize];
+                let coverage = |x: f32x4, y: f32| {
+                    let row = &mask.row((y - top) as usize)[(x.to_array()[0] - left) as usize..];
+                    f32x4::from_array(std::array::from_fn(|at| row.get(at).copied().unwrap_or(0.0)))
+                };
                 self.shade([top, top + mask.height as f32], |_| [left, left + mask.width as f32], coverage);
                 x += font.h_advance(glyph);
             }

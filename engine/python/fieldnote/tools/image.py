@@ -1,7 +1,6 @@
 """Images. The first index runs right and the second up, as in windows."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,16 +9,21 @@ from .. import _core
 from .._arrays import Array, from_rows, numbers
 from ..display import publish
 
+_MOST_PIXELS = 1 << 28
+
 
 def imwrite(img: Any, filename: str | os.PathLike[str]) -> None:
     """Saves a grey, RGB or RGBA image as a .png, .jpg or .bmp. Floats run from 0 to 1, unsigned integers to their limit."""
-    Path(filename).write_bytes(_core.encode_image(numbers(img), Path(filename).suffix[1:]))
+    encoded = _core.encode_image(numbers(img), os.path.splitext(filename)[1][1:])
+    with open(filename, "wb") as file:
+        file.write(encoded)
 
 
 def imread(filename: str | os.PathLike[str], channels: int = 0) -> Array:
     """Reads a PNG, JPEG or BMP as bytes of shape (width, height, channels). With 0, the file decides the channels."""
     try:
-        data, shape = _core.decode_image(Path(filename).read_bytes(), channels)
+        with open(filename, "rb", buffering=0) as file:
+            data, shape = _core.decode_image(file.read(), channels)
     except ValueError as error:
         raise ValueError(f"cannot read {os.fspath(filename)} as an image: {error}") from None
     return from_rows(data, np.uint8, *shape).copy(order="K")
@@ -30,6 +34,8 @@ def imresize(img: Any, w: int, h: int | None = None) -> Array:
     image, h = numbers(img), w if h is None else h
     if image.ndim < 2 or not image.size or min(w, h) < 1:
         raise ValueError(f"cannot resize an image of shape {image.shape} to {w} x {h}")
+    if w * h > _MOST_PIXELS:
+        raise ValueError(f"an image has at most {_MOST_PIXELS} pixels, got {w} x {h}")
     return image.take(np.arange(w) * image.shape[0] // w, axis=0).take(np.arange(h) * image.shape[1] // h, axis=1)
 
 

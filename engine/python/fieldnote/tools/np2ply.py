@@ -68,6 +68,7 @@ class PLYWriter:
         self._indices: Array | None = None
 
     def add_vertex_channel(self, key: str, data_type: str, data: Any) -> None:
+        """Adds a value or a row for each vertex. The type is one of PLY's, such as "float", "int" or "uchar"."""
         self._vertices.add(key, data_type, data)
 
     def _add_floats(self, **channels: Any) -> None:
@@ -75,30 +76,39 @@ class PLYWriter:
             self.add_vertex_channel(key, "float", data)
 
     def add_vertex_pos(self, x: Any, y: Any, z: Any) -> None:
+        """Adds the positions, which every file needs."""
         self._add_floats(x=x, y=y, z=z)
 
     def add_vertex_normal(self, nx: Any, ny: Any, nz: Any) -> None:
+        """Adds the channels nx, ny and nz."""
         self._add_floats(nx=nx, ny=ny, nz=nz)
 
     def add_vertex_vel(self, vx: Any, vy: Any, vz: Any) -> None:
+        """Adds the channels vx, vy and vz."""
         self._add_floats(vx=vx, vy=vy, vz=vz)
 
     def add_vertex_color(self, r: Any, g: Any, b: Any) -> None:
+        """Adds the channels red, green and blue."""
         self._add_floats(red=r, green=g, blue=b)
 
     def add_vertex_alpha(self, alpha: Any) -> None:
+        """Adds the channel Alpha."""
         self._add_floats(Alpha=alpha)
 
     def add_vertex_rgba(self, r: Any, g: Any, b: Any, a: Any) -> None:
+        """Adds the channels red, green, blue and Alpha."""
         self._add_floats(red=r, green=g, blue=b, Alpha=a)
 
     def add_vertex_id(self) -> None:
+        """Adds the channel id, which numbers the vertices."""
         self.add_vertex_channel("id", "int", np.arange(self.num_vertices))
 
     def add_vertex_piece(self, piece: Any) -> None:
+        """Adds the integer channel piece."""
         self.add_vertex_channel("piece", "int", piece)
 
     def add_faces(self, indices: Any) -> None:
+        """Sets the vertex at each corner of each face."""
         corners = numbers(indices)
         if corners.size != self.num_faces * self._corners:
             raise ValueError(
@@ -109,12 +119,15 @@ class PLYWriter:
         self._indices = corners.reshape(-1, self._corners).astype(_TYPES["int"])
 
     def add_face_channel(self, key: str, data_type: str, data: Any) -> None:
+        """As `add_vertex_channel`, for the faces."""
         self._faces.add(key, data_type, data)
 
     def add_face_id(self) -> None:
+        """Adds the channel id, which numbers the faces."""
         self.add_face_channel("id", "int", np.arange(self.num_faces))
 
     def add_face_piece(self, piece: Any) -> None:
+        """Adds the integer channel piece to the faces."""
         self.add_face_channel("piece", "int", piece)
 
     def export(self, path: FileName) -> None:

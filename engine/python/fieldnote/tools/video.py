@@ -41,9 +41,11 @@ class VideoManager:
         os.makedirs(self.frame_directory, exist_ok=True)
 
     def get_output_filename(self, suffix: str) -> str:
+        """The path of the video with this suffix, such as ".mp4"."""
         return os.path.join(self.directory, os.path.splitext(self.video_filename or "video")[0] + suffix)
 
     def get_frame_directory(self) -> str:
+        """The folder that holds the frames."""
         return self.frame_directory
 
     def _frame_path(self, number: int) -> Path:
@@ -63,6 +65,7 @@ class VideoManager:
                 warnings.warn(self._no_ffmpeg(), stacklevel=2)
 
     def write_frames(self, images: Iterable[Any]) -> None:
+        """Saves each image as a frame."""
         for image in images:
             self.write_frame(image)
 

@@ -18,6 +18,8 @@ _STEEPEST = 0.495 * math.pi
 
 
 class ProjectionMode(enum.IntEnum):
+    """What `Camera.projection_mode` takes."""
+
     Perspective = 0
     Orthogonal = 1
 
@@ -37,27 +39,34 @@ class Camera:
         self._last_look: tuple[float, tuple[float, float]] | None = None
 
     def position(self, x: float, y: float, z: float) -> None:
+        """Moves the camera."""
         self._position = np.array([x, y, z], float)
 
     def lookat(self, x: float, y: float, z: float) -> None:
+        """Turns the camera towards a point."""
         self._target = np.array([x, y, z], float)
 
     def up(self, x: float, y: float, z: float) -> None:
+        """Sets the direction that is up on the screen."""
         self._up = np.array([x, y, z], float)
 
     @property
     def curr_position(self) -> Any:
+        """Where the camera is."""
         return fieldnote.Vector(self._position.tolist())
 
     @property
     def curr_lookat(self) -> Any:
+        """The point that the camera looks at."""
         return fieldnote.Vector(self._target.tolist())
 
     @property
     def curr_up(self) -> Any:
+        """The direction that is up on the screen."""
         return fieldnote.Vector(self._up.tolist())
 
     def projection_mode(self, mode: int) -> None:
+        """Chooses a perspective or an orthogonal view."""
         self._mode = ProjectionMode(mode)
 
     def fov(self, fov: float) -> None:
@@ -65,9 +74,11 @@ class Camera:
         self._fov = fov
 
     def left(self, left: float) -> None:
+        """Sets the x at the window's left edge in an orthogonal view."""
         self._left = left
 
     def right(self, right: float) -> None:
+        """Sets the x at the window's right edge in an orthogonal view."""
         self._right = right
 
     def top(self, top: float) -> None:
@@ -79,9 +90,11 @@ class Camera:
         self._bottom = bottom
 
     def z_near(self, z_near: float) -> None:
+        """Sets the distance below which nothing is seen."""
         self._near = z_near
 
     def z_far(self, z_far: float) -> None:
+        """Sets the distance beyond which nothing is seen."""
         self._far = z_far
 
     def get_view_matrix(self) -> Array:

@@ -36,4 +36,4 @@ def shapes(
         raise ValueError(f"per_vertex_color must be a list of 3- or 4-vectors, got shape {colors.shape}")
     radii = np.array([float(radius)]) if per_vertex_radius is None else numbers(per_vertex_radius)[vertex_part]
     order = None if indices is None else numbers(indices).ravel()[index_part]
-    return _core.Shapes(corners, positions[vertex_part], colors, radii, order)
+    return _core.Shapes(corners, [positions[vertex_part]], colors, radii, order)

@@ -51,9 +51,11 @@ class Gui:
         self._group = name
 
     def end(self) -> None:
+        """Ends the group that `begin` started."""
         self._group = ""
 
     def text(self, text: str, color: Any = None) -> None:
+        """Shows a line of text."""
         self._add("text", text, name="", color=None if color is None else _css(color))
 
     def button(self, text: str) -> bool:
@@ -61,23 +63,27 @@ class Gui:
         return bool(self._given.pop(self._add("button", text)["id"], False))
 
     def checkbox(self, text: str, old_value: bool) -> bool:
+        """Whether the box is ticked."""
         control = self._add("checkbox", text)
         control["value"] = value = bool(self._given.pop(control["id"], old_value))
         return value
 
     def slider_int(self, text: str, old_value: int, minimum: int, maximum: int) -> int:
+        """The position of a slider that moves in whole steps."""
         control = self._add("slider", text)
         value = int(self._given.pop(control["id"], old_value))
         control |= drawing.slider(control["id"], control["label"], value, minimum, maximum, 1)
         return value
 
     def slider_float(self, text: str, old_value: float, minimum: float, maximum: float) -> float:
+        """The position of a slider that moves smoothly."""
         control = self._add("slider", text)
         value = float(self._given.pop(control["id"], old_value))
         control |= drawing.slider(control["id"], control["label"], value, minimum, maximum, None)
         return value
 
     def color_edit_3(self, text: str, old_value: Any) -> tuple[float, float, float]:
+        """The chosen colour, as red, green and blue from 0 to 1."""
         control = self._add("color", text)
         given = self._given.pop(control["id"], None)
         value = triple(old_value) if given is None else drawing.hex_to_rgb(int(given[1:], 16))

@@ -55,17 +55,21 @@ class Window:
         self._surface.open = False
 
     def get_canvas(self) -> Canvas:
+        """What is drawn on."""
         return self._canvas
 
     def get_scene(self) -> Scene:
+        """The window's three-dimensional scene, to be passed to `Canvas.scene`."""
         return self._scene
 
     def get_gui(self) -> Gui:
+        """The widgets beside the window."""
         return self._gui
 
     GUI = property(get_gui)
 
     def get_window_shape(self) -> tuple[int, int]:
+        """The width and height in pixels."""
         return self._surface.size
 
     def show(self) -> None:
@@ -91,7 +95,7 @@ class Window:
 
     def get_image_buffer_as_numpy(self) -> Array:
         """The frame as RGBA from 0 to 1."""
-        return surface.pixels(self._finished_frame(), self._surface.size)
+        return self._finished_frame().pixels()
 
     def get_depth_buffer_as_numpy(self) -> Array:
         """The scene's depth at each pixel: 1 at the near plane, and 0 at the far plane or where nothing is."""

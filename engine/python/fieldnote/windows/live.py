@@ -14,7 +14,9 @@ from .output import Control
 
 _FRAMES_PER_SECOND = 32
 #: Frames sent and not yet drawn. More would only add delay between the simulation and what the viewer sees.
-_MOST_IN_FLIGHT = 4
+_MOST_IN_FLIGHT = 6
+#: Each answer costs the simulation's thread a little, and one for this many frames keeps them coming.
+_ANSWER_EVERY = 4
 
 
 class _Widget(anywidget.AnyWidget):
@@ -86,7 +88,8 @@ class LiveView:
                 number, frame, controls = self._newest
                 self._last_sent = number
                 self._sent += 1
-            self._widget.send({"serial": self._sent, "frame": number, "controls": controls}, [frame.preview()])
+            content = {"serial": self._sent, "frame": number, "controls": controls}
+            self._widget.send(content | {"answer": self._sent % _ANSWER_EVERY == 0}, [frame.preview()])
             now = time.monotonic()
             due = max(due + 1 / _FRAMES_PER_SECOND, now)
             time.sleep(due - now)

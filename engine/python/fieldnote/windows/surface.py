@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from .. import _core, cells
-from .._arrays import Array, from_rows
 from ..cells import running_shell
 from .input import EXIT, PRESS, Event, Input
 from .output import Control, Output
@@ -66,9 +65,13 @@ class Surface:
         self._told = self._stopped
         return self.open and not self._spent
 
+    @property
+    def _is_abandoned(self) -> bool:
+        return self._limit is None and self.count >= UNATTENDED_FRAMES and not _attended_kernel()
+
     def expect_closing(self) -> None:
-        """The program is asking whether the window was closed. Fails if that can never happen."""
-        if self.open and self._limit is None and self.count >= UNATTENDED_FRAMES and not _attended_kernel():
+        """The program is waiting for the window to be closed. Fails if that can never happen."""
+        if self.open and self._is_abandoned:
             raise RuntimeError(
                 f"the window {self.title!r} has shown {self.count:,} frames and nobody is there to close it; "
                 "set FIELDNOTE_FRAMES=N to close windows after N frames, or FIELDNOTE_FRAMES=0 to let them run"
@@ -91,6 +94,11 @@ class Surface:
         """Shows the frame and begins the next."""
         if self._spent or (self._overdue and not self._told):
             raise cells.Finished
+        if self.count % UNATTENDED_FRAMES == 0 and self._is_abandoned:
+            from .endless import waits_for_viewer
+
+            if waits_for_viewer():
+                self.expect_closing()
         self._overdue = self._stopped
         frame, self.frame = self.frame, _core.Frame(self.size, background)
         self.count += 1
@@ -132,12 +140,6 @@ class Surface:
             self.input.events.append(Event(PRESS, EXIT))
         else:
             self.input.receive(message)
-
-
-def pixels(frame: _core.Frame, size: tuple[int, int]) -> Array:
-    """The frame as RGBA from 0 to 1."""
-    image = np.ascontiguousarray(from_rows(frame.pixels(), np.uint32, size[1], size[0])).view(np.uint8)
-    return image.reshape(*size, 4) / np.float32(255)
 
 
 def save(frame: _core.Frame, file: str | os.PathLike[str]) -> None:

@@ -160,7 +160,7 @@ function render({ model, el }) {
 
   let newest = 0;
   let since = null;
-  const showFrame = async ({ serial, frame, controls }, [image]) => {
+  const showFrame = async ({ serial, frame, controls, answer }, [image]) => {
     const bitmap = await createImageBitmap(new Blob([image]));
     if (serial > newest) {
       newest = serial;
@@ -176,8 +176,7 @@ function render({ model, el }) {
       }
     }
     bitmap.close();
-    // Each answer costs the simulation's thread a little, and one for every second frame keeps them coming.
-    if (serial % 2 === 0) send({ type: "drawn", serial });
+    if (answer) send({ type: "drawn", serial });
   };
   model.on("msg:custom", showFrame);
   send({ type: "ready" });

@@ -1,11 +1,24 @@
 //! Python's buffer protocol as a borrowed [`Grid`].
 
 use fieldnote_render::{Axis, Dtype, Grid};
-use pyo3::buffer::{ElementType, PyUntypedBuffer};
+use pyo3::buffer::{ElementType, PyBuffer, PyUntypedBuffer};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 
 use super::raise;
+
+/// A new NumPy array, all of which `fill` must write.
+pub fn new_floats(py: Python, shape: [usize; 3], fill: impl FnOnce(&mut [f32]) + Send) -> PyResult<Bound<PyAny>> {
+    static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let array = EMPTY.import(py, "numpy", "empty")?.call1((shape, pyo3::intern!(py, "f")))?;
+    let buffer = PyBuffer::<f32>::get(&array)?;
+    assert!(buffer.is_c_contiguous() && !buffer.readonly(), "numpy.empty makes a plain array");
+    // SAFETY: the buffer holds that many aligned floats, and nobody else has the array yet.
+    let floats = unsafe { std::slice::from_raw_parts_mut(buffer.buf_ptr().cast(), buffer.item_count()) };
+    py.detach(|| fill(floats));
+    Ok(array)
+}
 
 /// An array of any strides. Its memory stays in place while this lives.
 pub struct Array {

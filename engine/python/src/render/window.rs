@@ -4,9 +4,8 @@ use fieldnote_render::window::{self, Backdrop, Layer, Light, Primitive, Scene};
 use fieldnote_render::{files, hex};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
 
-use super::buffer::Array;
+use super::buffer::{Array, new_floats};
 use super::{Colors, raise};
 
 fn primitive(corners: usize) -> PyResult<Primitive> {
@@ -17,6 +16,17 @@ fn primitive(corners: usize) -> PyResult<Primitive> {
         .ok_or_else(|| PyValueError::new_err("a shape has 1 to 3 corners"))
 }
 
+/// The first two items of a tuple, an array or a vector.
+struct Point([f32; 2]);
+
+impl FromPyObject<'_, '_> for Point {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Ok(Self([object.get_item(0)?.extract()?, object.get_item(1)?.extract()?]))
+    }
+}
+
 /// Points, lines or triangles. The first axis of each array runs over the vertices.
 #[pyclass(module = "fieldnote._core")]
 pub struct Shapes(Option<window::Shapes>);
@@ -24,9 +34,16 @@ pub struct Shapes(Option<window::Shapes>);
 #[pymethods]
 impl Shapes {
     #[new]
-    fn new(corners: usize, positions: Array, colors: Array, radii: Array, indices: Option<Array>) -> PyResult<Self> {
+    fn new(
+        corners: usize,
+        positions: Vec<Array>,
+        colors: Array,
+        radii: Array,
+        indices: Option<Array>,
+    ) -> PyResult<Self> {
         let indices = indices.as_ref().map(|indices| indices.grid(0)).transpose()?;
-        let (positions, colors, radii) = (positions.cells(1)?, colors.cells(1)?, radii.grid(0)?);
+        let positions = positions.iter().map(|list| list.cells(1)).collect::<PyResult<Vec<_>>>()?;
+        let (colors, radii) = (colors.cells(1)?, radii.grid(0)?);
         let shapes = window::Shapes::new(primitive(corners)?, &positions, &colors, &radii, indices.as_ref());
         Ok(Self(Some(shapes.map_err(raise)?)))
     }
@@ -86,10 +103,16 @@ impl Frame {
         Ok(())
     }
 
-    /// One point, line or triangle.
-    fn shape(&mut self, corners: Vec<[f32; 2]>, color: u32, radius: f32) -> PyResult<()> {
-        let shapes = window::Shapes::plain(primitive(corners.len())?, &corners, hex(color), radius);
-        self.0.add(Layer::Shapes(shapes)).map_err(raise)
+    fn circle(&mut self, centre: Point, color: u32, radius: f32) -> PyResult<()> {
+        self.0.add_shape(Primitive::Point, &[centre.0], hex(color), radius).map_err(raise)
+    }
+
+    fn line(&mut self, from: Point, to: Point, color: u32, radius: f32) -> PyResult<()> {
+        self.0.add_shape(Primitive::Line, &[from.0, to.0], hex(color), radius).map_err(raise)
+    }
+
+    fn triangle(&mut self, a: Point, b: Point, c: Point, color: u32) -> PyResult<()> {
+        self.0.add_shape(Primitive::Triangle, &[a.0, b.0, c.0], hex(color), 0.0).map_err(raise)
     }
 
     /// `unit` is the number of pixels in a radius of 1.
@@ -99,8 +122,8 @@ impl Frame {
         self.0.add(Layer::Shapes(shapes)).map_err(raise)
     }
 
-    fn text(&mut self, text: String, corner: [f32; 2], size: f32, color: u32) -> PyResult<()> {
-        self.0.add(Layer::Text { text, corner, size, color: hex(color) }).map_err(raise)
+    fn text(&mut self, text: String, corner: Point, size: f32, color: u32) -> PyResult<()> {
+        self.0.add(Layer::Text { text, corner: corner.0, size, color: hex(color) }).map_err(raise)
     }
 
     fn scene(
@@ -126,9 +149,10 @@ impl Frame {
         py.detach(|| self.0.preview().map_err(raise))
     }
 
-    /// Rows of RGBA bytes, the top one first.
-    fn pixels<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
-        PyBytes::new(py, py.detach(|| self.0.render()).pixels.as_flattened())
+    /// A NumPy array of shape (width, height, 4), with RGBA from 0 to 1.
+    fn pixels<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let raster = py.detach(|| self.0.render());
+        new_floats(py, [raster.width, raster.height, 4], |floats| raster.write_columns(floats))
     }
 
     /// Rows of `f32`, the top one first.

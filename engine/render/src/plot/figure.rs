@@ -2,6 +2,8 @@
 //!
 //! The background is transparent and the lettering a middle grey, so one picture suits light and dark notebooks.
 
+use wide::f32x4;
+
 use super::scale::Scale;
 use crate::color::hex;
 use crate::raster::{Brush, Pen, Point, Raster, Rect};
@@ -18,19 +20,21 @@ pub(super) struct Ramp {
 }
 
 impl Brush<u8> for Ramp {
-    fn blend(self, pixel: &mut u8, coverage: f32) {
-        let level = pixel.checked_sub(self.first).filter(|&level| level <= self.top).unwrap_or(0);
-        let gain = (f32::from(self.top - level) * coverage * self.opacity + 0.5) as u8;
-        if gain > 0 {
-            *pixel = self.first + level + gain;
+    fn blend(self, pixels: &mut [u8; 4], coverage: f32x4) {
+        for (pixel, coverage) in pixels.iter_mut().zip(coverage.to_array()).filter(|(_, coverage)| *coverage > 0.0) {
+            let level = pixel.checked_sub(self.first).filter(|&level| level <= self.top).unwrap_or(0);
+            let gain = (f32::from(self.top - level) * coverage * self.opacity + 0.5) as u8;
+            if gain > 0 {
+                *pixel = self.first + level + gain;
+            }
         }
     }
 }
 
 /// One palette entry.
 impl Brush<u8> for u8 {
-    fn blend(self, pixel: &mut u8, coverage: f32) {
-        if coverage >= 0.5 {
+    fn blend(self, pixels: &mut [u8; 4], coverage: f32x4) {
+        for (pixel, _) in pixels.iter_mut().zip(coverage.to_array()).filter(|(_, coverage)| *coverage >= 0.5) {
             *pixel = self;
         }
     }

@@ -43,31 +43,30 @@ impl Backdrop {
 
     /// With `normalize`, the colours cover the range of the finite values.
     pub fn contour(grid: &Grid, colors: ColorMap, normalize: bool) -> Result<Self> {
-        Ok(Self::Contour { shape: shape_of(grid)?, values: grid.collect(0, |value| value as f32), colors, normalize })
+        Ok(Self::Contour { shape: shape_of(grid)?, values: grid.collect(0, |value| value as f32)?, colors, normalize })
     }
 
     pub(super) fn render(&self, [width, height]: [usize; 2]) -> Raster<Rgba> {
-        let mut raster = Raster::new(width, height, [0; 4]);
-        let rect = raster.bounds();
+        let mut raster = Raster::new(width, height, if let Self::Color(color) = self { *color } else { [0; 4] });
         match self {
-            Self::Color(color) => raster.pixels.fill(*color),
+            Self::Color(_) => {}
             Self::Rendered(pixels) => raster.clone_from(pixels),
             Self::Image { shape, planes } => {
                 // Packed first, so that turning columns into rows moves each pixel once.
                 let cells: Vec<Rgba> = match &planes[..] {
                     [red, green, blue] => {
-                        red.iter().zip(green).zip(blue).map(|((&r, &g), &b)| [r, g, b, 255]).collect()
+                        red.iter().zip(green).zip(blue).map(|((&r, &g), &b)| opaque(r, g, b)).collect()
                     }
-                    [red, green] => red.iter().zip(green).map(|(&r, &g)| [r, g, 0, 255]).collect(),
-                    _ => planes[0].iter().map(|&grey| [grey, grey, grey, 255]).collect(),
+                    [red, green] => red.iter().zip(green).map(|(&r, &g)| opaque(r, g, 0)).collect(),
+                    _ => planes[0].iter().map(|&grey| opaque(grey, grey, grey)).collect(),
                 };
-                raster.stretch(rect, *shape, |cell| cells[cell]);
+                raster.cover(*shape, &cells);
             }
             Self::Interleaved { shape, shades } => {
                 let count = shades.len() / (shape[0] * shape[1]);
                 let cells: Vec<Rgba> =
                     shades.chunks_exact(count).map(|cell| [cell[0], cell[1], cell[2], 255]).collect();
-                raster.stretch(rect, *shape, |cell| cells[cell]);
+                raster.cover(*shape, &cells);
             }
             Self::Contour { shape, values, colors, normalize } => {
                 let finite = values.iter().copied().filter(|value| value.is_finite());
@@ -82,11 +81,16 @@ impl Backdrop {
                     let level = |&(below, above, up): &_| ((mix(at(below), at(above), up) - min) * gain + 0.5) as u8;
                     cells.extend(rows.iter().map(level));
                 }
-                raster.stretch(rect, [width, height], |cell| table[cells[cell] as usize]);
+                raster.stretch(raster.bounds(), [width, height], |cell| table[cells[cell] as usize]);
             }
         }
         raster
     }
+}
+
+/// As a word, which the compiler vectorises better than four bytes.
+fn opaque(red: u8, green: u8, blue: u8) -> Rgba {
+    (u32::from(red) | u32::from(green) << 8 | u32::from(blue) << 16 | 0xff << 24).to_le_bytes()
 }
 
 fn mix(from: f32, to: f32, share: f32) -> f32 {

@@ -7,12 +7,13 @@ mod backdrop;
 mod scene;
 mod shapes;
 mod solids;
+mod triangle;
 
 pub use backdrop::Backdrop;
 pub use scene::{Body, Light, Scene};
 pub use shapes::{Primitive, Shapes};
 
-use crate::{MAX_SIDE, Picture, Raster, Result, Rgba, require};
+use crate::{MAX_SIDE, Picture, Raster, Result, Rgba, jpeg, require};
 
 /// A frame that is drawn on and never shown is rendered, to free its record, at about this many bytes.
 const RECORD_LIMIT: usize = 256 << 20;
@@ -75,12 +76,29 @@ impl Frame {
         Ok(())
     }
 
+    /// Adds one point, line or triangle. A run of one kind shares a layer.
+    pub fn add_shape(&mut self, primitive: Primitive, corners: &[[f32; 2]], color: Rgba, radius: f32) -> Result<()> {
+        match self.layers.last_mut() {
+            Some(Layer::Shapes(run)) if run.is_run_of(primitive) && self.bytes <= RECORD_LIMIT => {
+                let before = run.bytes();
+                run.push(corners, color, radius);
+                self.bytes += run.bytes() - before;
+                Ok(())
+            }
+            _ => {
+                let mut run = Shapes::empty(primitive);
+                run.push(corners, color, radius);
+                self.add(Layer::Shapes(run))
+            }
+        }
+    }
+
     pub fn render(&self) -> Raster<Rgba> {
         let mut raster = self.backdrop.render(self.size);
         for layer in &self.layers {
             match layer {
                 Layer::Shapes(shapes) => shapes.draw_flat(&mut raster),
-                Layer::Scene(scene) => scene.draw(&mut raster),
+                Layer::Scene(scene) => raster = scene.draw(&raster).colors(),
                 Layer::Text { text, corner, size, color } => {
                     let (left, top) = (corner[0] * raster.width as f32, (1.0 - corner[1]) * raster.height as f32);
                     // The bound keeps whole pixels exact in an f32, and lets no NaN through.
@@ -99,15 +117,19 @@ impl Frame {
     /// The frame for a browser, encoded quickly: a sharp PNG if it is plain enough to be small, and otherwise a JPEG.
     pub fn preview(&self) -> Result<Vec<u8>> {
         let raster = self.render();
-        // The PNG pays for each pixel that differs from the one above it.
-        let changes = raster.pixels.iter().zip(&raster.pixels[raster.width..]).filter(|(above, pixel)| above != pixel);
-        if changes.count() < raster.pixels.len() / 8 { Picture::Full(raster).png() } else { raster.jpeg() }
+        // The PNG pays for each pixel that differs from the one above it. Some of the rows tell how many do.
+        let rows = (1..raster.height).step_by(7);
+        let changes = |y: usize| raster.row(y - 1).iter().zip(raster.row(y)).filter(|(above, it)| above != it).count();
+        let is_plain = 8 * rows.clone().map(changes).sum::<usize>() <= rows.len() * raster.width;
+        if is_plain { Picture::Full(raster).png() } else { jpeg::encode(&raster, jpeg::Kind::Quick) }
     }
 
     /// The depth of the last scene at each pixel: 1 at the near plane, and 0 at the far plane or where nothing is.
     pub fn depth(&self) -> Raster<f32> {
         let scene =
             self.layers.iter().rev().find_map(|layer| if let Layer::Scene(scene) = layer { Some(scene) } else { None });
-        scene.map_or_else(|| Raster::new(self.size[0], self.size[1], 0.0), |scene| scene.depth(self.size))
+        let [width, height] = self.size;
+        let depths = |scene: &Scene| scene.draw(&Raster::new(width, height, [0; 4])).depths();
+        scene.map_or_else(|| Raster::new(width, height, 0.0), depths)
     }
 }

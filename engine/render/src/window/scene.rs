@@ -1,9 +1,9 @@
-//! A three-dimensional scene: bodies, a camera and lights. Surfaces are resolved first and lit once per pixel.
+//! A three-dimensional scene: bodies, a camera and lights.
 
-use glam::{Mat3, Mat4, Vec3};
+use glam::{Mat3A, Mat4, Vec3, Vec3A};
 
-use super::shapes::{Primitive, Shapes, pack, unpack, vectors};
-use super::solids::{Corner, Finish, Surfaces};
+use super::shapes::{Primitive, Shapes, unpack, vectors};
+use super::solids::{Corner, Finish, Lighting, Screen, Solid};
 use crate::{Grid, Raster, Result, Rgba, require};
 
 /// Spheres with radii in world units, lines with radii in pixels, or a mesh.
@@ -25,8 +25,8 @@ impl Body {
         let mut instances = vec![Mat4::IDENTITY];
         if let Some(grid) = transforms {
             require!(grid.components() == 16, "transforms must be 4 x 4 matrices");
-            let entries: [_; 16] = std::array::from_fn(|entry| grid.collect(entry, |value| value as f32));
-            let matrix = |instance| Mat4::from_cols_array(&entries.each_ref().map(|entry: &Vec<f32>| entry[instance]));
+            let entries = (0..16).map(|entry| grid.collect(entry, |value| value as f32)).collect::<Result<Vec<_>>>()?;
+            let matrix = |instance| Mat4::from_cols_array(&std::array::from_fn(|entry| entries[entry][instance]));
             instances = (0..entries[0].len()).map(|instance| matrix(instance).transpose()).collect();
         }
         Ok(Self { shapes, normals, instances, two_sided: false, wireframe: false })
@@ -43,7 +43,8 @@ impl Body {
         normals
     }
 
-    fn draw(&self, surfaces: &mut Surfaces, view: Mat4) {
+    /// Visits each part, in the camera's space.
+    fn solids(&self, view: Mat4, mut visit: impl FnMut(Solid)) {
         let shapes = &self.shapes;
         let normals = match &self.normals {
             _ if shapes.primitive != Primitive::Triangle => &Vec::new(),
@@ -53,31 +54,33 @@ impl Body {
         let finish = if self.two_sided { Finish::TwoSided } else { Finish::Matte };
         for &instance in &self.instances {
             let to_view = view * instance;
-            let turn = Mat3::from_mat4(to_view).inverse().transpose();
-            let place = |vertex: usize| to_view.transform_point3(shapes.positions[vertex]);
-            if shapes.primitive == Primitive::Point {
-                shapes
-                    .corners()
-                    .for_each(|[point]| surfaces.sphere(place(point), shapes.radius(point), shapes.color(point)));
-                continue;
-            }
-            let corner = |vertex: usize| Corner {
-                clip: surfaces.projection * place(vertex).extend(1.0),
-                normal: normals.get(vertex).map_or(Vec3::ZERO, |&normal| (turn * normal).normalize_or_zero()),
-                color: unpack(shapes.color(vertex)),
+            let turn = Mat3A::from_mat4(to_view).inverse().transpose();
+            let corner = |vertex: usize, color: Rgba| Corner {
+                position: to_view.transform_point3a(shapes.positions[vertex].into()),
+                normal: normals.get(vertex).map_or(Vec3A::ZERO, |&it| (turn * Vec3A::from(it)).normalize_or_zero()),
+                color: unpack(color),
             };
-            let corners: Vec<_> = (0..shapes.positions.len()).map(corner).collect();
-            if shapes.primitive == Primitive::Line {
-                shapes
-                    .corners()
-                    .for_each(|[a, b]| surfaces.line(corners[a], corners[b], shapes.radius(a), Finish::Unlit));
-                continue;
-            }
-            for [a, b, c] in shapes.corners().map(|triangle| triangle.map(|vertex| corners[vertex])) {
-                if self.wireframe {
-                    [(a, b), (b, c), (c, a)].into_iter().for_each(|(from, to)| surfaces.line(from, to, 0.5, finish));
-                } else {
-                    surfaces.triangle([a, b, c], finish);
+            match shapes.primitive {
+                Primitive::Point => {
+                    for [point] in shapes.corners() {
+                        visit(Solid::Sphere(corner(point, shapes.color(point)), shapes.radius(point)));
+                    }
+                }
+                Primitive::Line => {
+                    for line in shapes.corners::<2>() {
+                        let ends = line.map(|vertex| corner(vertex, shapes.opaque_color(vertex)));
+                        visit(Solid::Line(ends, shapes.radius(line[0]), Finish::Unlit));
+                    }
+                }
+                Primitive::Triangle => {
+                    let corners: Vec<_> = (0..shapes.positions.len()).map(|it| corner(it, shapes.color(it))).collect();
+                    for [a, b, c] in shapes.corners().map(|triangle| triangle.map(|vertex| corners[vertex])) {
+                        if self.wireframe {
+                            [[a, b], [b, c], [c, a]].into_iter().for_each(|ends| visit(Solid::Line(ends, 0.5, finish)));
+                        } else {
+                            visit(Solid::Triangle([a, b, c], finish));
+                        }
+                    }
                 }
             }
         }
@@ -99,32 +102,26 @@ pub struct Scene {
 }
 
 impl Scene {
-    fn surfaces(&self, size: [usize; 2]) -> Surfaces {
-        let mut surfaces = Surfaces::new(size, Mat4::from_cols_array_2d(&self.projection));
-        self.bodies.iter().for_each(|body| body.draw(&mut surfaces, Mat4::from_cols_array_2d(&self.view)));
-        surfaces
-    }
-
-    pub(super) fn depth(&self, size: [usize; 2]) -> Raster<f32> {
-        self.surfaces(size).depth
-    }
-
-    pub(super) fn draw(&self, raster: &mut Raster<Rgba>) {
+    /// Draws what is opaque, and then what can be seen through, from the back to the front.
+    pub(super) fn draw(&self, behind: &Raster<Rgba>) -> Screen {
         let view = Mat4::from_cols_array_2d(&self.view);
-        let place = |light: &Light| (view.transform_point3(light.position.into()), Vec3::from(light.color));
-        let lights: Vec<_> = self.lights.iter().map(place).collect();
-        for (pixel, position, surface) in self.surfaces([raster.width, raster.height]).visible() {
-            let normal = surface.normal.normalize_or_zero();
-            let diffuse = |&(from, color): &(Vec3, Vec3)| {
-                let facing = (from - position).normalize_or_zero().dot(normal);
-                color * if surface.finish == Finish::TwoSided { facing.abs() } else { facing.max(0.0) }
-            };
-            raster.pixels[pixel] = match surface.finish {
-                Finish::Unlit => surface.color,
-                _ => {
-                    pack(unpack(surface.color) * (Vec3::from(self.ambient) + lights.iter().map(diffuse).sum::<Vec3>()))
+        let place = |light: &Light| (view.transform_point3a(light.position.into()), light.color.into());
+        let lighting = Lighting { ambient: self.ambient.into(), lamps: self.lights.iter().map(place).collect() };
+        let (mut screen, mut sheer) =
+            (Screen::new(behind, Mat4::from_cols_array_2d(&self.projection), lighting), vec![]);
+        for body in &self.bodies {
+            body.solids(view, |solid| match solid.corners() {
+                corners if corners.iter().all(|corner| corner.color.w == 255.0) => screen.draw(&solid),
+                corners if corners.iter().all(|corner| corner.color.w == 0.0) => {}
+                corners => {
+                    let z = corners.iter().map(|corner| corner.position.z).sum::<f32>() / corners.len() as f32;
+                    sheer.push((z, solid));
                 }
-            };
+            });
         }
+        // The camera looks down the z axis.
+        sheer.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+        sheer.iter().for_each(|(_, solid)| screen.draw(solid));
+        screen
     }
 }

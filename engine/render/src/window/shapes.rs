@@ -1,9 +1,11 @@
 //! Lists of points, lines and triangles, and how they look in two dimensions.
 
-use glam::{Vec2, Vec3};
+use glam::{Vec2, Vec3, Vec4};
+use wide::f32x4;
 
+use super::triangle::Triangle;
 use crate::color::hex;
-use crate::raster::{Brush, centres};
+use crate::raster::centres;
 use crate::{Grid, Raster, Result, Rgba, require};
 
 /// The value is the number of corners.
@@ -28,35 +30,48 @@ pub struct Shapes {
 pub(super) fn vectors(grid: &Grid, what: &str) -> Result<Vec<Vec3>> {
     let count = grid.components();
     require!(matches!(count, 2 | 3), "{what} must have 2 or 3 components, got {count}");
-    let [x, y] = [0, 1].map(|component| grid.collect(component, |value| value as f32));
-    let z = if count == 3 { grid.collect(2, |value| value as f32) } else { vec![0.0; x.len()] };
+    let read = |component| grid.collect(component, |value| value as f32);
+    let (x, y) = (read(0)?, read(1)?);
+    let z = if count == 3 { read(2)? } else { vec![0.0; x.len()] };
     Ok(x.iter().zip(y).zip(z).map(|((&x, y), z)| Vec3::new(x, y, z)).collect())
 }
 
 impl Shapes {
-    /// A colour with one component is `0xRRGGBB`.
+    /// `positions` is one list of all vertices, or a list for each corner. A colour with one component is `0xRRGGBB`.
     pub fn new(
         primitive: Primitive,
-        positions: &Grid,
+        positions: &[Grid],
         colors: &Grid,
         radii: &Grid,
         indices: Option<&Grid>,
     ) -> Result<Self> {
-        let positions = vectors(positions, "positions")?;
+        let mut lists = positions.iter().map(|list| vectors(list, "positions")).collect::<Result<Vec<_>>>()?;
+        let lengths: Vec<_> = lists.iter().map(Vec::len).collect();
+        let length = lengths.first().copied().unwrap_or(0);
+        require!(lengths.iter().all(|&it| it == length), "the lists of corners must be equally long, got {lengths:?}");
+        let positions = match &mut lists[..] {
+            [all] => std::mem::take(all),
+            lists => {
+                let mut all = Vec::with_capacity(length * lists.len());
+                (0..length).for_each(|shape| all.extend(lists.iter().map(|list| list[shape])));
+                all
+            }
+        };
         let colors: Vec<_> = match colors.components() {
-            1 => colors.collect(0, |color| hex(color as i64 as u32)),
+            1 => colors.collect(0, |color| hex(color as i64 as u32))?,
             count => {
                 require!(matches!(count, 3 | 4), "a colour has 3 or 4 components, got {count}");
                 let (red, green, blue) = (colors.shades(0)?, colors.shades(1)?, colors.shades(2)?);
-                red.iter().zip(green).zip(blue).map(|((&r, g), b)| [r, g, b, 255]).collect()
+                let opacity = if count == 4 { colors.shades(3)? } else { vec![255; red.len()] };
+                red.iter().zip(green).zip(blue).zip(opacity).map(|(((&r, g), b), a)| [r, g, b, a]).collect()
             }
         };
-        let radii = radii.collect(0, |radius| radius as f32);
+        let radii = radii.collect(0, |radius| radius as f32)?;
         let count = positions.len();
         for (what, given) in [("colours", colors.len()), ("radii", radii.len())] {
             require!(given == 1 || given >= count, "got {given} {what} for {count} vertices");
         }
-        let indices = indices.map(|grid| grid.collect(0, |index| index as i64));
+        let indices = indices.map(|grid| grid.collect(0, |index| index as i64)).transpose()?;
         for &index in indices.iter().flatten() {
             require!((0..count as i64).contains(&index), "index {index} is outside the {count} vertices");
         }
@@ -64,10 +79,21 @@ impl Shapes {
         Ok(Self { primitive, positions, colors, radii, indices })
     }
 
-    /// Shapes of one colour and radius in the plane.
-    pub fn plain(primitive: Primitive, corners: &[[f32; 2]], color: Rgba, radius: f32) -> Self {
-        let positions = corners.iter().map(|&[x, y]| Vec3::new(x, y, 0.0)).collect();
-        Self { primitive, positions, colors: vec![color], radii: vec![radius], indices: None }
+    pub(super) fn empty(primitive: Primitive) -> Self {
+        Self { primitive, positions: Vec::new(), colors: Vec::new(), radii: Vec::new(), indices: None }
+    }
+
+    /// Whether [`Self::push`] can add such a shape.
+    pub(super) fn is_run_of(&self, primitive: Primitive) -> bool {
+        let count = self.positions.len();
+        let is_whole = self.indices.is_none() && count.is_multiple_of(primitive as usize);
+        self.primitive == primitive && is_whole && self.colors.len() == count && self.radii.len() == count
+    }
+
+    pub(super) fn push(&mut self, corners: &[[f32; 2]], color: Rgba, radius: f32) {
+        self.positions.extend(corners.iter().map(|&[x, y]| Vec3::new(x, y, 0.0)));
+        self.colors.resize(self.positions.len(), color);
+        self.radii.resize(self.positions.len(), radius);
     }
 
     pub fn scale_radii(&mut self, factor: f32) {
@@ -81,6 +107,12 @@ impl Shapes {
 
     pub(super) fn color(&self, vertex: usize) -> Rgba {
         self.colors[vertex.min(self.colors.len() - 1)]
+    }
+
+    /// As in Taichi, only a scene's spheres and meshes can be seen through.
+    pub(super) fn opaque_color(&self, vertex: usize) -> Rgba {
+        let [red, green, blue, _] = self.color(vertex);
+        [red, green, blue, 255]
     }
 
     pub(super) fn radius(&self, vertex: usize) -> f32 {
@@ -101,18 +133,18 @@ impl Shapes {
         match self.primitive {
             Primitive::Point => {
                 for [point] in self.corners() {
-                    raster.pen(rect, self.color(point)).disc(place(point).into(), self.radius(point));
+                    raster.pen(rect, self.opaque_color(point)).disc(place(point).into(), self.radius(point));
                 }
             }
             Primitive::Line => {
                 for [from, to] in self.corners() {
-                    let (start, end, colors) = (place(from), place(to), [from, to].map(|vertex| self.color(vertex)));
+                    let (start, end) = (place(from), place(to));
+                    let colors = [from, to].map(|vertex| unpack(self.opaque_color(vertex)));
                     // A change of colour is drawn in steps of a few pixels.
                     let steps =
                         if colors[0] == colors[1] { 1 } else { (start.distance(end) as usize / 4).clamp(2, 64) };
                     for step in 0..steps {
-                        let mut color = colors[0];
-                        colors[1].blend(&mut color, (step as f32 + 0.5) / steps as f32);
+                        let color = pack(colors[0].lerp(colors[1], (step as f32 + 0.5) / steps as f32));
                         let [a, b] = [step, step + 1].map(|step| start.lerp(end, step as f32 / steps as f32).into());
                         raster.pen(rect, color).line(a, b, self.radius(from));
                     }
@@ -120,43 +152,43 @@ impl Shapes {
             }
             Primitive::Triangle => {
                 for corners in self.corners() {
-                    let [a, b, c] = corners.map(|vertex| unpack(self.color(vertex)));
-                    fill_triangle([rect.width, rect.height], corners.map(place), |pixel, share| {
-                        raster.pixels[pixel] = pack(a * share.x + b * share.y + c * share.z);
-                    });
+                    if let Some(triangle) = Triangle::new(corners.map(place)) {
+                        fill(raster, &triangle, corners.map(|vertex| self.opaque_color(vertex)));
+                    }
                 }
             }
         }
     }
 }
 
-pub(super) fn unpack([red, green, blue, _]: Rgba) -> Vec3 {
-    Vec3::new(red.into(), green.into(), blue.into())
+#[inline]
+pub(super) fn unpack(color: Rgba) -> Vec4 {
+    color.map(f32::from).into()
 }
 
-pub(super) fn pack(color: Vec3) -> Rgba {
-    [(color.x + 0.5) as u8, (color.y + 0.5) as u8, (color.z + 0.5) as u8, 255]
+#[inline]
+pub(super) fn pack(color: Vec4) -> Rgba {
+    let color = f32x4::from_array(color.into()).fast_max(f32x4::ZERO).fast_min(f32x4::splat(255.0));
+    color.fast_round_int().to_array().map(|part| part as u8)
 }
 
-/// Visits the pixels whose centres lie in a triangle, with each corner's share in them.
-pub(super) fn fill_triangle([width, height]: [usize; 2], corners: [Vec2; 3], mut visit: impl FnMut(usize, Vec3)) {
-    let [a, b, c] = corners;
-    let area = (b - a).perp_dot(c - a);
-    if !area.is_normal() {
-        return;
-    }
-    let (low, high) = (a.min(b).min(c), a.max(b).max(c));
-    for y in centres(low.y - 0.01, high.y + 0.01, 0..height) {
-        let mut entered = false;
-        for x in centres(low.x - 0.01, high.x + 0.01, 0..width) {
-            let [a, b, c] = corners.map(|corner| corner - Vec2::new(x as i32 as f32 + 0.5, y as i32 as f32 + 0.5));
-            // Two triangles get exactly opposite values for the edge they share, so no pixel falls between them.
-            let share = Vec3::new(b.perp_dot(c), c.perp_dot(a), a.perp_dot(b)) * area.signum();
-            if share.min_element() >= 0.0 {
-                entered = true;
-                visit(y * width + x, share / share.element_sum());
-            } else if entered {
-                break;
+/// Colours the pixels whose centres lie in a triangle.
+fn fill(raster: &mut Raster<Rgba>, triangle: &Triangle, colors: [Rgba; 3]) {
+    let ([a, b, c], is_flat) = (colors.map(unpack), colors == [colors[0]; 3]);
+    let rows = centres(triangle.top() - 0.01, triangle.bottom() + 0.01, 0..raster.height);
+    for first in rows.clone().step_by(4) {
+        let heights = f32x4::from_array([0.5, 1.5, 2.5, 3.5]) + first as i32 as f32;
+        let [lefts, rights] = triangle.spans(heights).map(f32x4::to_array);
+        for (y, (left, right)) in (first..rows.end).zip(lefts.into_iter().zip(rights)) {
+            let columns = centres(left, right, 0..raster.width);
+            let pixels = &mut raster.row_mut(y)[columns.clone()];
+            if is_flat {
+                pixels.fill(colors[0]);
+                continue;
+            }
+            for (pixel, x) in pixels.iter_mut().zip(columns) {
+                let shares = triangle.shares(Vec2::new(x as i32 as f32, y as i32 as f32) + 0.5);
+                *pixel = pack(a * shares.x + b * shares.y + c * shares.z);
             }
         }
     }
