@@ -62,6 +62,13 @@ def test_an_interrupt_inside_a_callback_stops_the_cell_that_polled(kernel):
     assert kernel.finish(cell).reply["ename"] == "KeyboardInterrupt"
 
 
+def test_the_engine_completes_and_explains_itself(kernel):
+    kernel.run("import taichi as ti; v = ti.Vector([1, 2])")
+    assert "svd" in kernel.finish(kernel.client.complete("ti.sv")).reply["matches"]
+    for name, words in {"ti.field": "A field of zeros", "ti.sin": "The sine", "v.norm": "norm(self"}.items():
+        assert words in kernel.run(f"{name}?").reply["payload"][0]["data"]["text/plain"]
+
+
 def test_tqdm_rich_and_pandas_see_a_notebook(kernel):
     assert WIDGET in shown(kernel.run("from tqdm.auto import tqdm\nfor i in tqdm(range(3)): pass"))[0]
     assert "text/html" in shown(kernel.run("import rich; rich.print('[bold]a')"))[0]

@@ -168,3 +168,40 @@ def test_clamped_arrays():
         return array[i]
 
     assert [at(np.array([4, 5, 6], np.int32), i) for i in (-9, 1, 9)] == [4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "element"),
+    [
+        (ti.types.ndarray(ti.types.vector()), (5,)),
+        (ti.types.ndarray(ti.types.vector(dtype=ti.i32), ndim=1), (2,)),
+        (ti.types.ndarray(ti.types.matrix(m=3)), (2, 3)),
+        (ti.types.ndarray(element_dim=2), (3, 2)),
+        (ti.types.ndarray(ti.i32, element_shape=(4,)), (4,)),
+    ],
+)
+def test_an_annotation_may_leave_the_size_of_the_elements_open(annotation, element):
+    @ti.func
+    def first(values: annotation):
+        return values[0]
+
+    @ti.kernel
+    def total(values: annotation) -> int:
+        return first(values).sum()
+
+    ndarray = ti.ndarray(ti.types.MatrixType(ti.i32, element), 6)
+    ndarray.fill(1)
+    assert total(ndarray) == total(np.ones((6, *element), np.int32)) == np.prod(element)
+    with pytest.raises(ValueError, match="required element type"):
+        total(ti.ndarray(ti.i32, 6))
+
+
+@pytest.mark.parametrize("shape", [(), (3, 2)])
+def test_a_component_is_filled_and_copied_alone(shape):
+    field = ti.Vector.field(2, ti.i32, shape, offset=(-1,) * len(shape))
+    first, second = field.get_scalar_field(0), field.get_scalar_field(1)
+    values = np.arange(np.prod(shape, dtype=int)).reshape(shape) + 1.0
+    first.fill(7)
+    second.from_numpy(values)
+    assert field.to_numpy().tolist() == np.stack([0 * values + 7, values], -1).tolist()
+    assert second.to_numpy().tolist() == values.tolist()

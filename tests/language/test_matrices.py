@@ -125,3 +125,16 @@ def test_numpy_defers_to_vectors_and_keeps_their_type():
     assert isinstance(np.float64(2) * vec3(1), ti.Vector)
     assert (vec3(1) * 0.5).to_numpy().dtype == np.float32
     assert np.asarray(ti.Matrix([[1, 2], [3, 4]]), dtype=float).tolist() == [[1, 2], [3, 4]]
+
+
+def test_to_numpy_shares_the_entries_of_a_value_but_not_of_a_field():
+    vector, field = ti.Vector([1, 2, 3]), ti.Vector.field(2, float, ())
+    array, copy = vector.to_numpy(), np.asarray(vector)
+    array[0], vector[1], copy[2] = 7, 8, 9
+    assert vector.to_list() == array.tolist() == vector.entries.tolist() == [7, 8, 3]
+    vector.z = 0.5
+    assert vector.to_numpy().tolist() == [7, 8, 0.5], "a number that the array cannot hold is not rounded"
+    field[None].to_numpy()[0] = 1
+    assert field[None].x == 0
+    assert ti.Matrix([[1, 2.5]], ti.f32).to_numpy().dtype == np.float32
+    assert ti.Vector([-1, 2**63]).to_numpy().tolist() == [-1, 2**63]

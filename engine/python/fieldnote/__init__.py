@@ -38,6 +38,17 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    # For editors and type checkers, what `__getattr__` loads.
+    from . import ad, algorithms, checkpoint, graph, linalg, math, profiler, simt, sparse, tools, ui
+    from ._texture import Format, Texture
+    from .decompositions import eig, polar_decompose, randn, solve, svd, sym_eig
+    from .display import animate, show
+    from .gui import GUI, hex_to_rgb, rgb_to_hex
+    from .linalg._builder import sparse_matrix_builder
+    from .simt.block import global_thread_idx
+    from .sparse import activate, append, deactivate, deactivate_all_snodes, is_active, length
+    from .types.quant import BitpackedFields
+
 i, j, k, l = axes(0), axes(1), axes(2), axes(3)
 ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl

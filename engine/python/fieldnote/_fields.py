@@ -60,8 +60,6 @@ class _Array(_core.FieldBase):
 
         array = np.empty(self.shape + self.element_shape, self.dtype.numpy_name)
         self._download(array)
-        if self._drops_column(keep_dims):
-            array = array[..., 0]
         return array if dtype is None else array.astype(getattr(dtype, "numpy_name", dtype), copy=False)
 
     def from_numpy(self, arr: Any) -> None:
@@ -232,6 +230,11 @@ class ScalarField(Field):
 class MatrixField(Field, _Matrices):
     """A field of vectors or matrices."""
 
+    def to_numpy(self, keep_dims: bool = False, dtype: Any = None) -> Any:  # type: ignore[override]
+        """A copy as a NumPy array, whose last axes are the components. With `keep_dims`, n x 1 matrices keep both."""
+        array = super().to_numpy(dtype)
+        return array[..., 0] if self._drops_column(keep_dims) else array
+
     def get_scalar_field(self, *indices: int) -> ScalarField:
         """One component of every element, as a field that shares this one's memory."""
         row, column = (*indices, 0)[:2]
@@ -245,28 +248,31 @@ class MatrixField(Field, _Matrices):
 class _Component(ScalarField):
     _whole: MatrixField
     _index: tuple[Any, ...]
+    _components = ((),)
 
     @property
     def _activity(self) -> Any:  # type: ignore[override]
         return self._whole._activity
 
-    def to_numpy(self, dtype: Any = None, keep_dims: bool = False) -> Any:
-        return self._whole.to_numpy(dtype, keep_dims=True)[self._index].copy()
+    # Its cells may be scattered, or sparse, so kernels move them.
+    def _download(self, array: Any) -> None:
+        from ._tree_fields import _download
 
-    def from_numpy(self, arr: Any) -> None:
-        from ._interop import readable
+        if self._activity is not None:
+            array[...] = 0
+        _download(self, array)
 
-        arr = readable(arr)
-        if arr.shape != self.shape:
-            raise ValueError(f"the shapes differ: the field's is {self.shape}, and the other's {arr.shape}")
-        whole = self._whole.to_numpy(keep_dims=True)
-        whole[self._index] = arr
-        self._whole.from_numpy(whole)
+    def _upload(self, array: Any) -> None:
+        from ._tree_fields import _upload
+
+        if array.shape != self.shape:
+            raise ValueError(f"the shapes differ: the field's is {self.shape}, and the other's {array.shape}")
+        _upload(self, array)
 
     def fill(self, val: Any) -> None:
-        import numpy as np
+        from ._tree_fields import _fill
 
-        self.from_numpy(np.broadcast_to(val, self.shape))
+        _fill(self, val)
 
     def copy_from(self, other: Any) -> None:
         self.from_numpy(other.to_numpy())
@@ -317,7 +323,7 @@ class StructField(Field):
 
     def to_numpy(self, dtype: Any = None, keep_dims: bool = False) -> Any:
         """A dict with a NumPy array for each member."""
-        return {key: member.to_numpy(dtype, keep_dims) for key, member in self.field_dict.items()}
+        return {key: member.to_numpy(dtype=dtype, keep_dims=keep_dims) for key, member in self.field_dict.items()}
 
     def from_numpy(self, arr: Any) -> None:
         """Copies from a dict with an array for each member, or from a structured array."""
@@ -347,6 +353,9 @@ class StructField(Field):
 
 class Ndarray(_Array):
     """An array that kernels take as an argument. It is contiguous, and one kernel serves all its shapes."""
+
+    # Stored, since it is read more often than a field's.
+    shape: tuple[int, ...] = ()
 
     @property
     def element_type(self) -> Any:
@@ -464,7 +473,7 @@ def ndarray(dtype: Any, shape: int | Sequence[int], needs_grad: bool = False, ne
     extents = _snode.extents(shape, "ndarray")
     kind = (VectorNdarray, MatrixNdarray)[dtype.ndim - 1] if isinstance(dtype, MatrixType) else ScalarNdarray
     made = kind(dtype, ndarray=True)
-    made._cell = _current_cell()
+    made._cell, made.shape = _current_cell(), tuple(extents)
     made._place(extents, [0] * len(extents), range(len(extents)), True)
     made._allocate()
     _derivatives.primals.add(made)

@@ -226,7 +226,7 @@ class _Numeric(_InTree):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if copy is False:
             raise ValueError("a sparse or quantised field cannot be viewed without a copy")
-        return self.to_numpy(dtype, keep_dims=True)
+        return self.to_numpy(dtype=dtype, keep_dims=True)
 
 
 class ScalarField(_Numeric, _fields.ScalarField):

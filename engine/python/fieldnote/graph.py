@@ -82,6 +82,7 @@ class GraphBuilder(Sequential):
         return Sequential()
 
     def append(self, node: Sequential) -> None:
+        """Adds the kernels of a sequence from `create_sequential`."""
         if type(node) is not Sequential:
             raise TaichiCompilationError("append takes what create_sequential returned")
         self._nodes.append(node)

@@ -401,7 +401,7 @@ fn check_array(class: &ArrayType, name: &str, value: &Val) -> PyResult<()> {
             value.describe()
         ),
     };
-    let wanted = class.element.map(|element| element.resolve()).zip(class.shape);
+    let wanted = class.wanted(place.ty, place.shape.dims().into_iter());
     if let Some((ty, shape)) =
         wanted.filter(|&(ty, shape)| shape != place.shape || (shape == Shape::Scalar && ty != place.ty))
     {

@@ -33,6 +33,17 @@ impl From<Const> for Num {
     }
 }
 
+impl<'py> IntoPyObject<'py> for Num {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = PyErr;
+
+    #[inline]
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        self.to_python(py)
+    }
+}
+
 impl Num {
     pub fn bool(value: bool) -> Num {
         Num::Bool(value, Origin::Literal)
@@ -92,6 +103,7 @@ impl Num {
     }
 
     /// A Python number, converted as a cast converts.
+    #[inline]
     pub fn to_const(self, ty: Ty) -> Const {
         match self {
             Num::Bool(value, _) => Const::int(ty, value.into()),
@@ -135,6 +147,7 @@ impl Num {
         }
     }
 
+    #[inline]
     pub fn to_python(self, py: Python) -> PyResult<Bound<PyAny>> {
         Ok(match self {
             Num::Bool(value, _) => PyBool::new(py, value).to_owned().into_any(),

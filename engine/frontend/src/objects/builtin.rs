@@ -121,6 +121,11 @@ impl Method {
         self.function.bind(py).call(PyTuple::new(py, all)?, keywords)
     }
 
+    #[getter]
+    fn __doc__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.function.bind(py).getattr(intern!(py, "__doc__"))
+    }
+
     fn __getattr__<'py>(&self, name: &Bound<'py, pyo3::types::PyString>) -> PyResult<Bound<'py, PyAny>> {
         self.function.bind(name.py()).getattr(name)
     }

@@ -1,17 +1,19 @@
 //! `ti.Matrix` and `ti.Vector` in Python scope. Their named methods are in the [library](crate::library).
 
+use std::borrow::Cow;
+
 use fieldnote_ir::Ty;
 use pyo3::basic::CompareOp;
 use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyIterator, PyTuple};
-use smallvec::SmallVec;
+use pyo3::types::{PyFloat, PyIterator, PyList, PyTuple};
+use smallvec::{SmallVec, smallvec};
 
 use super::DataType;
 use super::cell::Cell;
-use crate::library;
 use crate::math::{Binary, Coordinates, Mat, Math, Num, Shape, Unary};
 use crate::value::Val;
+use crate::{foreign, library};
 
 type Any<'py> = Bound<'py, PyAny>;
 
@@ -36,6 +38,23 @@ impl Vector {
     }
 }
 
+/// Reads the commonest argument of a constructor directly: a list of floats, or a list of equally long such lists.
+fn floats(list: &Bound<PyList>) -> Option<Mat> {
+    let float = |item: Any| item.cast_exact::<PyFloat>().ok().map(|it| Num::float(it.value()));
+    let first = list.iter().next()?;
+    let columns = first.cast_exact::<PyList>().ok().map(|row| row.len());
+    let shape = columns.map_or_else(|| Shape::new(&[list.len()]), |m| Shape::new(&[list.len(), m])).ok()?;
+    let mut items = SmallVec::with_capacity(shape.count());
+    let mut read = |row: &Bound<PyList>| row.iter().try_for_each(|item| float(item).map(|it| items.push(it)));
+    match columns {
+        Some(m) => {
+            list.iter().try_for_each(|row| read(row.cast_exact::<PyList>().ok().filter(|row| row.len() == m)?))?
+        }
+        None => read(list)?,
+    }
+    Some(Mat { shape, items })
+}
+
 impl Matrix {
     /// The Python value of a number, vector or matrix. `dtype` is kept if it suits the entries.
     pub fn wrap(py: Python, mat: Mat, dtype: Option<Ty>) -> PyResult<Any> {
@@ -50,7 +69,7 @@ impl Matrix {
 
     pub(super) fn of_cell(py: Python, cell: Cell, dtype: Option<Ty>) -> PyResult<Any> {
         match cell.shape() {
-            Shape::Scalar => cell.read(py)?.items[0].to_python(py),
+            Shape::Scalar => cell.item(py, 0)?.to_python(py),
             Shape::Matrix(..) => Ok(Bound::new(py, Matrix { cell, dtype })?.into_any()),
             Shape::Vector(_) => {
                 Ok(Bound::new(py, PyClassInitializer::from(Matrix { cell, dtype }).add_subclass(Vector))?.into_any())
@@ -59,11 +78,11 @@ impl Matrix {
     }
 
     pub fn read(&self, py: Python) -> PyResult<Mat> {
-        self.cell.read(py)
+        self.cell.read(py).map(Cow::into_owned)
     }
 
     fn unary<'py>(&self, py: Python<'py>, op: Unary) -> PyResult<Any<'py>> {
-        Matrix::wrap(py, self.read(py)?.map(|item| Math::python().unary(op, item))?, self.dtype)
+        Matrix::wrap(py, self.cell.read(py)?.map(|item| Math::python().unary(op, item))?, self.dtype)
     }
 
     fn binary<'py>(&self, op: Binary, other: &Any<'py>, reflected: bool) -> PyResult<Any<'py>> {
@@ -79,7 +98,7 @@ impl Matrix {
                 value => (math.matrix(&value)?, None),
             }
         };
-        let ours = self.read(py)?;
+        let ours = self.cell.read(py)?;
         let result = if reflected { math.combine(op, &theirs, &ours) } else { math.combine(op, &ours, &theirs) };
         Matrix::wrap(py, result?, self.dtype.into_iter().chain(dtype).reduce(crate::math::promote))
     }
@@ -116,31 +135,26 @@ impl Matrix {
     }
 
     fn get<'py>(&self, py: Python<'py>, (shape, picked): (Shape, Vec<Coordinates>)) -> PyResult<Any<'py>> {
-        let all = self.read(py)?;
+        let all = self.cell.read(py)?;
         Matrix::wrap(py, Mat::build(shape, |at| Ok(all.items[self.position(&picked[at])?]))?, self.dtype)
     }
 
     fn set(this: &Bound<Self>, (shape, picked): (Shape, Vec<Coordinates>), value: &Any) -> PyResult<()> {
         let value = Val::from_python(value)?;
         let mut this = this.try_borrow_mut()?;
-        let ty = this.dtype.unwrap_or(Ty::F64);
-        for (coordinates, item) in picked.iter().zip(Math::python().fit(&value, ty, shape)?.items) {
+        let ty = this.dtype;
+        for (coordinates, item) in picked.iter().zip(Math::python().fit(&value, ty.unwrap_or(Ty::F64), shape)?.items) {
             let (position, py) = (this.position(coordinates)?, this.py());
-            let item = if this.dtype.is_some() { item.to_const(ty).into() } else { item };
-            this.cell.write(py, position, item)?;
+            this.cell.write(py, position, item, ty)?;
         }
         Ok(())
     }
 
     fn component<'py>(&self, py: Python<'py>, position: usize, name: &str) -> PyResult<Any<'py>> {
         match self.cell.shape() {
-            Shape::Vector(n) if position < n => self.read(py)?.items[position].to_python(py),
+            Shape::Vector(n) if position < n => self.cell.item(py, position)?.to_python(py),
             _ => self.__getattr__(py, name),
         }
-    }
-
-    fn list<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
-        Val::list(self.read(py)?.rows()).to_python(py)
     }
 }
 
@@ -150,7 +164,13 @@ impl Matrix {
     #[pyo3(signature = (arr, dt=None))]
     fn new(arr: &Any, dt: Option<&Any>) -> PyResult<Self> {
         let dtype = dt.map(|dt| library::dtype(&Val::constant(dt.clone()))).transpose()?;
-        Ok(Matrix { cell: Cell::detached(Math::python().new_matrix(&Val::from_python(arr)?, dtype)?), dtype })
+        let is_array = !arr.is_exact_instance_of::<PyList>() && foreign::is_numpy(arr, "ndarray");
+        let arr = &if is_array { arr.call_method0(pyo3::intern!(arr.py(), "tolist"))? } else { arr.clone() };
+        let mat = match arr.cast_exact::<PyList>().ok().and_then(floats).filter(|_| dtype.is_none()) {
+            Some(mat) => mat,
+            None => Math::python().new_matrix(&Val::from_python(arr)?, dtype)?,
+        };
+        Ok(Matrix { cell: Cell::detached(mat), dtype })
     }
 
     /// Makes NumPy leave mixed arithmetic to this class.
@@ -159,50 +179,69 @@ impl Matrix {
         1000
     }
 
+    /// The number of rows.
     #[getter]
     fn n(&self) -> usize {
         self.cell.shape().size().0
     }
 
+    /// The number of columns, which is 1 for a vector.
     #[getter]
     fn m(&self) -> usize {
         self.cell.shape().size().1
     }
 
+    /// 1 for a vector and 2 for a matrix.
     #[getter]
     fn ndim(&self) -> usize {
         self.cell.shape().dims().len()
     }
 
+    /// The first component. Others are swizzles too, such as `w`, `rgb` and `zyx`.
     #[getter]
     fn x<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
         self.component(py, 0, "x")
     }
 
+    /// The second component.
     #[getter]
     fn y<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
         self.component(py, 1, "y")
     }
 
+    /// The third component.
     #[getter]
     fn z<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
         self.component(py, 2, "z")
     }
 
+    /// The same as `to_numpy()`.
     #[getter]
-    fn entries<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
+    fn entries<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
         self.to_numpy(py)
     }
 
-    /// A NumPy array with a copy of the entries.
-    fn to_numpy<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
-        static ARRAY: pyo3::sync::PyOnceLock<Py<PyAny>> = pyo3::sync::PyOnceLock::new();
-        ARRAY.import(py, "numpy", "array")?.call1((self.list(py)?, self.dtype.map(DataType::numpy_name)))
+    /// The entries as a NumPy array, which shares them. For an element of a field, it is a copy.
+    fn to_numpy<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
+        self.cell.array(py, self.dtype)
     }
 
-    #[pyo3(signature = (*args, **keywords))]
-    fn __array__<'py>(&self, args: &Bound<'py, PyTuple>, keywords: Option<&Bound<'py, PyDict>>) -> PyResult<Any<'py>> {
-        self.to_numpy(args.py())?.call_method("__array__", args, keywords)
+    /// The entries as a list, or as a list of rows.
+    pub(super) fn to_list<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        let mat = self.cell.read(py)?;
+        let row = |items: &[Num]| PyList::new(py, items.iter().copied());
+        match mat.shape {
+            Shape::Matrix(n, m) => {
+                PyList::new(py, (0..n).map(|at| row(&mat.items[at * m..][..m])).collect::<PyResult<Vec<_>>>()?)
+            }
+            _ => row(&mat.items),
+        }
+    }
+
+    /// NumPy asks for this first, and an attribute that is missing costs more than the conversion.
+    #[getter]
+    fn __array_struct__<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
+        self.cell.copy_to_array(py, self.dtype)?.getattr(pyo3::intern!(py, "__array_struct__"))
     }
 
     /// Sets every entry to `val`.
@@ -226,11 +265,15 @@ impl Matrix {
 
     fn __getitem__<'py>(&self, key: &Any<'py>) -> PyResult<Any<'py>> {
         let py = key.py();
-        match (self.cell.shape(), Num::from_builtin(key)?) {
-            (Shape::Vector(_), Some(index @ Num::Int(..))) => {
-                self.read(py)?.items[self.position(&[index])?].to_python(py)
-            }
-            _ => self.get(py, self.subscript(key)?),
+        let integer = |index: &Any| Num::from_builtin(index).ok().flatten().filter(|it| matches!(it, Num::Int(..)));
+        let plain: Option<Coordinates> = match (self.cell.shape(), key.cast_exact::<PyTuple>()) {
+            (Shape::Vector(_), _) => integer(key).map(|index| smallvec![index]),
+            (_, Ok(pair)) if pair.len() == 2 => pair.iter_borrowed().map(|index| integer(&index)).collect(),
+            _ => None,
+        };
+        match plain {
+            Some(coordinates) => self.cell.item(py, self.position(&coordinates)?)?.to_python(py),
+            None => self.get(py, self.subscript(key)?),
         }
     }
 
@@ -244,16 +287,22 @@ impl Matrix {
     }
 
     fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyIterator>> {
-        self.list(py)?.try_iter()
+        self.to_list(py)?.try_iter()
     }
 
     fn __repr__(&self, py: Python) -> PyResult<String> {
-        Ok(self.to_numpy(py)?.to_string())
+        Ok(self.cell.copy_to_array(py, self.dtype)?.to_string())
     }
 
-    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyTuple>> {
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Any<'py>, Bound<'py, PyTuple>)> {
         let (py, matrix) = (this.py(), this.try_borrow()?);
-        (this.get_type(), (matrix.list(py)?, matrix.dtype.map(|ty| DataType::of(py, ty)))).into_pyobject(py)
+        let arguments = (matrix.to_list(py)?, matrix.dtype.map(|ty| DataType::of(py, ty)));
+        Ok((this.get_type().into_any(), arguments.into_pyobject(py)?))
+    }
+
+    fn __deepcopy__<'py>(this: &Bound<'py, Self>, _memo: &Any) -> PyResult<Any<'py>> {
+        let (class, arguments) = Matrix::__reduce__(this)?;
+        class.call1(arguments)
     }
 
     fn __hash__(this: &Bound<Self>) -> usize {

@@ -2,6 +2,7 @@
 
 mod builtin;
 mod cell;
+mod entries;
 mod field;
 mod function;
 mod matrix;
@@ -53,7 +54,10 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     for entry in TABLE {
         let owner =
             if entry.name() == entry.path { module.clone().into_any() } else { py.get_type::<Matrix>().into_any() };
-        owner.setattr(entry.name(), Builtin::new(py, entry)?)?;
+        // A method that the class has itself is quicker in Python scope.
+        if !owner.hasattr(entry.name())? {
+            owner.setattr(entry.name(), Builtin::new(py, entry)?)?;
+        }
     }
     Ok(())
 }

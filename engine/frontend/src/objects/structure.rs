@@ -8,7 +8,7 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use super::cell::Cell;
 use super::{Matrix, Method, StructType, arguments};
-use crate::math::{Math, Num, Shape};
+use crate::math::{Math, Shape};
 use crate::types::Type;
 use crate::value::{Record, Val};
 
@@ -39,7 +39,7 @@ impl Member {
 
     fn get<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
         match self {
-            Member::Scalar(cell, _) => cell.read(py)?.items[0].to_python(py),
+            Member::Scalar(cell, _) => cell.item(py, 0)?.to_python(py),
             Member::Compound(object) => Ok(object.bind(py).clone()),
         }
     }
@@ -92,7 +92,7 @@ impl Struct {
             Member::Compound(object) => object.bind(py).clone(),
             Member::Scalar(cell, ty) => {
                 let item = Math::python().fit(&new, ty.unwrap_or(Ty::F64), Shape::Scalar)?.items[0];
-                return cell.write(py, 0, ty.map_or(item, |ty| Num::from(item.to_const(ty))));
+                return cell.write(py, 0, item, *ty);
             }
         };
         compound.call_method1(pyo3::intern!(py, "fill"), (value,)).map(drop)
@@ -147,16 +147,19 @@ impl Struct {
         })
     }
 
+    /// The names of the members.
     #[getter]
     fn keys<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         Ok(self.entries(py)?.keys())
     }
 
+    /// Each member's name and value.
     #[getter]
     fn items<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         Ok(self.entries(py)?.items())
     }
 
+    /// The members, by name.
     #[getter]
     fn entries<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let dict = PyDict::new(py);
@@ -166,12 +169,17 @@ impl Struct {
 
     /// The members as a dict of numbers, lists and dicts.
     fn to_dict<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let dict = self.entries(py)?;
+        let dict = PyDict::new(py);
         for (name, member) in &self.members {
-            if let Member::Compound(object) = member {
-                let plain = if object.bind(py).is_instance_of::<Struct>() { "to_dict" } else { "to_list" };
-                dict.set_item(name, object.call_method0(py, plain)?)?;
-            }
+            match &member.get(py)? {
+                value if let Ok(matrix) = value.cast::<Matrix>() => {
+                    dict.set_item(name, matrix.try_borrow()?.to_list(py)?)
+                }
+                value if let Ok(inner) = value.cast::<Struct>() => {
+                    dict.set_item(name, inner.try_borrow()?.to_dict(py)?)
+                }
+                value => dict.set_item(name, value),
+            }?;
         }
         Ok(dict)
     }

@@ -100,6 +100,7 @@ impl DataType {
         Math::python().construct(&class, &values, &keywords)?.to_python(args.py())
     }
 
+    /// The type's name, such as `f32`.
     #[pyo3(name = "to_string")]
     fn name(&self) -> &'static str {
         self.0.resolve().name()
@@ -120,6 +121,7 @@ impl DataType {
         DataType::numpy_name(self.0.resolve())
     }
 
+    /// The bytes in one scalar.
     #[getter]
     fn itemsize(&self) -> usize {
         self.0.resolve().bytes()
@@ -152,34 +154,41 @@ impl MatrixType {
         Matrix::wrap(args.py(), math.matrix(&value)?, Some(ty))
     }
 
+    /// The number of rows.
     #[getter]
     fn n(&self) -> usize {
         self.shape.size().0
     }
 
+    /// The number of columns, which is 1 for vectors.
     #[getter]
     fn m(&self) -> usize {
         self.shape.size().1
     }
 
+    /// 1 for vectors and 2 for matrices.
     #[getter]
     fn ndim(&self) -> usize {
         self.shape.dims().len()
     }
 
+    /// The type of the components.
     #[getter]
     fn dtype<'py>(&self, py: Python<'py>) -> Bound<'py, DataType> {
         DataType::of(py, self.element.resolve())
     }
 
+    /// The same as `dtype`.
     fn element_type<'py>(&self, py: Python<'py>) -> Bound<'py, DataType> {
         self.dtype(py)
     }
 
+    /// `[n]` for vectors and `[n, m]` for matrices.
     fn shape(&self) -> Vec<usize> {
         self.shape.dims().to_vec()
     }
 
+    /// `(n,)` for vectors and `(n, m)` for matrices.
     fn get_shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         PyTuple::new(py, self.shape())
     }
@@ -225,6 +234,7 @@ impl StructType {
         Math::python().construct(&Type::Struct(this.clone()), &values, &keywords)?.to_python(this.py())
     }
 
+    /// The type of each member, by name.
     #[getter(members)]
     fn get_members<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         pyo3::types::IntoPyDict::into_py_dict(self.members.iter().map(|(name, ty)| (name, ty)), py)
@@ -251,7 +261,8 @@ impl StructType {
 #[derive(Clone, Copy)]
 pub struct ArrayType {
     pub element: Option<Element>,
-    pub shape: Option<Shape>,
+    /// An extent of zero stands for any.
+    shape: Option<Shape>,
     pub ndim: Option<usize>,
     /// Whether an index out of range moves to the nearest element.
     pub clamp: bool,
@@ -259,14 +270,38 @@ pub struct ArrayType {
     pub is_constant: bool,
 }
 
+impl ArrayType {
+    /// The elements that the annotation asks for. What it leaves open is taken from an argument's type and last axes.
+    #[inline]
+    pub fn wanted(&self, ty: Ty, axes: impl DoubleEndedIterator<Item = usize>) -> Option<(Ty, Shape)> {
+        let mut given = axes.rev();
+        let mut extent = |wanted: usize| given.next().filter(|_| wanted == 0).unwrap_or(wanted);
+        let shape = match self.shape? {
+            Shape::Scalar => Shape::Scalar,
+            Shape::Vector(n) => Shape::Vector(extent(n)),
+            Shape::Matrix(n, m) => {
+                let m = extent(m);
+                Shape::Matrix(extent(n), m)
+            }
+        };
+        Some((self.element.map_or(ty, Element::resolve), shape))
+    }
+}
+
 #[pymethods]
 impl ArrayType {
     #[new]
-    fn new(dtype: Option<&Bound<PyAny>>, ndim: Option<usize>, clamp: bool, is_constant: bool) -> PyResult<Self> {
-        let (element, shape) = match dtype.map(|dtype| (dtype, dtype.cast::<MatrixType>())) {
-            None => (None, None),
-            Some((_, Ok(matrix))) => (Some(matrix.get().element), Some(matrix.get().shape)),
-            Some((dtype, _)) => (Some(DataType::require(dtype)?), Some(Shape::Scalar)),
+    fn new(
+        dtype: Option<&Bound<PyAny>>,
+        shape: Option<Vec<usize>>,
+        ndim: Option<usize>,
+        clamp: bool,
+        is_constant: bool,
+    ) -> PyResult<Self> {
+        let (element, shape) = match (dtype.map(Bound::cast::<MatrixType>), shape) {
+            (Some(Ok(matrix)), None) => (Some(matrix.get().element), Some(matrix.get().shape)),
+            (None, None) => (None, None),
+            (_, shape) => (dtype.map(DataType::require).transpose()?, Some(Shape::new(&shape.unwrap_or_default())?)),
         };
         Ok(ArrayType { element, shape, ndim, clamp, is_constant })
     }

@@ -24,6 +24,7 @@ class LinearOperator:
         self._matvec = matvec_kernel
 
     def matvec(self, x: Any, Ax: Any) -> None:
+        """Stores the operator's product with `x` in `Ax`."""
         if x.shape != Ax.shape:
             raise TaichiRuntimeError(f"Dimension mismatch: x has shape {x.shape}, and Ax {Ax.shape}")
         self._matvec(x, Ax)

@@ -102,18 +102,22 @@ class SparseMatrix:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
         return self.n, self.m
 
     @property
     def n(self) -> int:
+        """The number of rows."""
         return int(self._rows.shape[0])
 
     @property
     def m(self) -> int:
+        """The number of columns."""
         return int(self._rows.shape[1])
 
     @property
     def dtype(self) -> Any:
+        """The type of the entries."""
         return f32 if self._rows.dtype == np.float32 else f64
 
     def build_from_ndarray(self, ndarray: Any) -> None:
@@ -127,6 +131,7 @@ class SparseMatrix:
         self._rows = from_triplets(self.shape, rows, columns, values, self.dtype)
 
     def transpose(self) -> SparseMatrix:
+        """A new matrix with rows and columns exchanged."""
         return self._of(self._rows.T.tocsr())
 
     def mmwrite(self, filename: str | os.PathLike[str]) -> None:

@@ -30,16 +30,19 @@ def elect():
 
 @func
 def any_true(cond):
+    """1 if the condition holds in any lane."""
     return i32(ballot(cond) != 0)
 
 
 @func
 def all_true(cond):
+    """1 if the condition holds in every lane."""
     return i32(ballot(cond == 0) == 0)
 
 
 @func
 def all_equal(value):
+    """1 if every lane has the same value."""
     return all_true(value == broadcast_first(value))
 
 
@@ -61,16 +64,19 @@ def broadcast_first(value):
 
 @func
 def shuffle_xor(value, mask):
+    """The value of the lane whose number differs from this one's in the bits of `mask`."""
     return shuffle(value, invocation_id() ^ mask)
 
 
 @func
 def shuffle_up(value, offset):
+    """The value of the lane that is `offset` before this one."""
     return shuffle(value, invocation_id() - offset)
 
 
 @func
 def shuffle_down(value, offset):
+    """The value of the lane that is `offset` after this one."""
     return shuffle(value, invocation_id() + offset)
 
 

@@ -75,16 +75,27 @@ class ref:
         self.tp = tp
 
 
+class _Unsized:
+    """A vector or matrix type that leaves its size to the argument. An extent of zero stands for any."""
+
+    def __init__(self, dtype: Any, *shape: int | None) -> None:
+        self.dtype, self.shape = dtype, [extent or 0 for extent in shape]
+
+    def __call__(self, *entries: Any) -> Any:
+        raise TypeError(f"{self} has no size, so it serves only as the dtype of ti.types.ndarray")
+
+    def __repr__(self) -> str:
+        return f"ti.types.{('vector', 'matrix')[len(self.shape) - 1]}()"
+
+
 def vector(n: int | None = None, dtype: Any = None) -> Any:
-    """The type of vectors with `n` components."""
-    return matrix(n, 1, dtype) if n is None else MatrixType(float if dtype is None else dtype, (n,))
+    """The type of vectors with `n` components. In `ti.types.ndarray`, leave `n` out to accept any."""
+    return _Unsized(dtype, n) if n is None else MatrixType(float if dtype is None else dtype, (n,))
 
 
 def matrix(n: int | None = None, m: int | None = None, dtype: Any = None) -> Any:
-    """The type of matrices with `n` rows and `m` columns."""
-    if n is None or m is None:
-        raise TypeError("a vector or matrix type needs its size")
-    return MatrixType(float if dtype is None else dtype, (n, m))
+    """The type of matrices with `n` rows and `m` columns. In `ti.types.ndarray`, leave either out to accept any."""
+    return _Unsized(dtype, n, m) if n is None or m is None else MatrixType(float if dtype is None else dtype, (n, m))
 
 
 def struct(**members: Any) -> Any:
@@ -129,13 +140,21 @@ def ndarray(
     """Annotates a parameter that takes a `ti.ndarray`, or an array of NumPy, PyTorch or another library.
 
     With a vector or matrix `dtype`, the last axes of a NumPy array are the components. With `boundary="clamp"`, an
-    index out of range moves to the nearest element.
+    index out of range moves to the nearest element. `element_dim` and `element_shape` are older ways to say
+    that the last axes are components.
     """
-    if element_dim or element_shape:
-        raise ValueError("element_dim and element_shape are gone: give a vector or matrix type as the dtype")
+    shape = None
+    if isinstance(dtype, _Unsized):
+        dtype, shape = dtype.dtype, dtype.shape
+    if element_dim is not None or element_shape is not None:
+        if shape or isinstance(dtype, MatrixType):
+            raise TypeError(f"the dtype {dtype} already has a shape: leave out element_dim and element_shape")
+        shape = [0] * (element_dim or 0) if element_shape is None else list(element_shape)
+        if len(shape) > 2 or element_dim not in (None, len(shape)):
+            raise ValueError(f"element_dim={element_dim} and element_shape={element_shape} describe no element")
     if boundary not in ("unsafe", "clamp"):
         raise ValueError(f"boundary must be 'unsafe' or 'clamp', not {boundary!r}")
-    return _core.ArrayType(dtype, ndim, boundary == "clamp", needs_grad is False)
+    return _core.ArrayType(dtype, shape, ndim, boundary == "clamp", needs_grad is False)
 
 
 def _kind(dtype: Any) -> str:

@@ -10,7 +10,6 @@ use fieldnote_frontend::objects::{ArrayType, Element, FieldBase, Function, Matri
 use fieldnote_frontend::storage::Placement;
 use fieldnote_frontend::types::{Type, type_text};
 use fieldnote_frontend::value::Val;
-use fieldnote_ir::Ty;
 use fieldnote_runtime::{Allocation, Layout};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
@@ -140,7 +139,7 @@ fn refuse(position: usize, param: &Parameter, arg: &Bound<PyAny>, cause: Option<
 
 fn check_ndarray(class: &ArrayType, param: &Parameter, given: &Placement) -> PyResult<()> {
     let name = &param.name;
-    let wanted: Option<(Ty, Shape)> = class.element.map(Element::resolve).zip(class.shape);
+    let wanted = class.wanted(given.layout.ty, given.element.dims().into_iter());
     if let Some((ty, shape)) = wanted.filter(|&wanted| wanted != (given.layout.ty, given.element)) {
         let given = type_text(given.layout.ty, given.element);
         if shape == Shape::Scalar {
@@ -164,7 +163,11 @@ fn check_ndarray(class: &ArrayType, param: &Parameter, given: &Placement) -> PyR
 
 /// The shape of the array's elements, which is the annotation's.
 fn check_foreign(class: &ArrayType, param: &Parameter, given: &Layout) -> PyResult<Shape> {
-    let (name, element, count) = (&param.name, class.shape.unwrap_or(Shape::Scalar), given.shape.len());
+    let wanted = class.wanted(given.ty, given.shape.iter().map(|&extent| extent as usize));
+    let (name, element, count) = (&param.name, wanted.map_or(Shape::Scalar, |(_, shape)| shape), given.shape.len());
+    if element.count() > Shape::LIMIT {
+        fail!(PyValueError, "Invalid value for argument {name} - its elements, of shape {element}, are too large");
+    }
     let dims = element.dims();
     if let Some(ty) = class.element.map(Element::resolve).filter(|&ty| dims.is_empty() && ty != given.ty) {
         fail!(
