@@ -42,6 +42,9 @@ def _missing() -> Iterator[tuple[str, str]]:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     if not (has_compiler := shutil.which(compiler[0])):
         yield "a C++ compiler", "apt install build-essential"
+    # Without it, the JPEG library would build with no SIMD and no complaint.
+    if not shutil.which("nasm"):
+        yield "the assembler nasm", "apt install nasm"
     if not (llvm := _llvm_config()):
         yield "LLVM 19", "apt install llvm-19-dev libpolly-19-dev, or set LLVM_SYS_191_PREFIX"
         return

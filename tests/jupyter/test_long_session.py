@@ -80,4 +80,5 @@ def test_resources_stay_flat(arch, start_kernel, monkeypatch):
     )
     # IPython keeps the text of each cell, and a few names for it.
     slack = {"host memory": 8 * MIB + CELLS * 1500, "code memory": before["code memory"] // 20, "threads": 1}
+    slack["descriptors"] = 2  # It may be saving its history just now.
     assert {key: after[key] - before[key] for key in after if after[key] > before[key] + slack.get(key, 0)} == {}

@@ -131,6 +131,7 @@ fn a_request_on_the_control_channel_overtakes_queued_cells() {
     client.control.ask("kernel_info_request", json!({}));
     let serving = kernel.serve();
     assert_eq!(client.control.receive().kind, "is_complete_reply");
+    while client.iopub.receive().kind != "stream" {}
     client.control.ask("shutdown_request", json!({}));
     serving.join().unwrap();
 }
