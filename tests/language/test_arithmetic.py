@@ -52,6 +52,7 @@ def test_promotion(left, op, right, expected):
     assert has_expected_type()
 
 
+@pytest.mark.filterwarnings("ignore:.*lose their fractions")
 def test_a_variable_keeps_the_type_of_its_first_value():
     @ti.kernel
     def run() -> ti.types.vector(3, float):

@@ -200,3 +200,18 @@ def test_a_traceback_through_an_instruction_with_no_line_is_shortened():
         fail()
     tracebacks.shorten(caught.value)
     assert list(tracebacks.entries(caught.value.__traceback__))[-1].tb_lineno == fail.__code__.co_firstlineno
+
+
+def test_an_integer_variable_warns_when_it_gets_a_float():
+    @ti.kernel
+    def sloppy(x: float) -> float:
+        total, pair = 0, ti.Vector([0, 0])
+        total += x
+        pair = ti.Vector([x, x])
+        whole = 0
+        whole = int(x)
+        return total + pair.x + whole
+
+    with pytest.warns(UserWarning, match=r"is of type i32.*test_errors.py, line \d+ lose their fractions") as caught:
+        assert sloppy(1.5) == 3
+    assert [str(warning.message).split()[0] for warning in caught] == ["`total`", "`pair`"]

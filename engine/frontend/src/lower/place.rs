@@ -134,6 +134,35 @@ impl<'py> Lowerer<'_, 'py> {
         record.members.iter().map(pair).collect()
     }
 
+    pub(super) fn has_floats(&self, value: &Val<'py>) -> bool {
+        let is_float = |number: &Num| self.math.ty(*number).is_float();
+        value.any(&|part| match part {
+            Val::Num(number) => is_float(number),
+            Val::Mat(mat) => mat.items.iter().any(is_float),
+            _ => false,
+        })
+    }
+
+    /// After `total = 0`, adding floats to `total` drops their fractions, which is seldom meant.
+    pub(super) fn warn_of_truncation(&mut self, name: &Name, variable: &Val<'py>, value: &Val<'py>) -> PyResult<()> {
+        let Some((ty, shape)) = variable.staged().and_then(Staged::layout) else { return Ok(()) };
+        if !ty.is_int() || !self.has_floats(value) || value.shape().is_some_and(|it| it != shape && it != Shape::Scalar)
+        {
+            return Ok(());
+        }
+        let emitter = self.math.emitter();
+        let Some(here) = emitter.sites.stack(emitter.builder.site).pop() else { return Ok(()) };
+        let text = format!(
+            "`{}` is of type {}, so the floats that it gets in {}, line {} lose their fractions. Start it as a float, \
+             such as 0.0, or write int(...).",
+            name.text,
+            ty.name(),
+            here.label(self.py)?,
+            here.line()
+        );
+        self.py.import("warnings")?.call_method1("warn", (text,)).map(drop)
+    }
+
     pub(super) fn store(&mut self, target: &Val<'py>, value: &Val<'py>) -> PyResult<()> {
         if let Some((staged, (ty, shape))) = target.staged().and_then(|staged| Some((staged, staged.layout()?))) {
             let values = self.fitted(value, ty, shape)?;

@@ -181,6 +181,7 @@ impl<'py> Lowerer<'_, 'py> {
             }
             ExprKind::Name(name) => match self.lookup(name) {
                 Some(place) if name.text != "_" || place.shape() == value.shape() && place.is_in_memory() => {
+                    self.warn_of_truncation(name, &place, value)?;
                     self.store(&place, value)
                 }
                 _ => {
@@ -285,13 +286,10 @@ impl<'py> Lowerer<'_, 'py> {
         let rebinds = if is_name { self.is_plain() } else { !place.is_in_memory() };
         if let Some((ty, _)) = place.staged().and_then(|place| place.layout()).filter(|_| !rebinds) {
             // Casting the factor to an integer first would make `n *= 0.5` zero.
-            let is_float = |number: &crate::math::Num| self.math.ty(*number).is_float();
-            let truncates = ty.is_int()
-                && value.any(&|part| match part {
-                    Val::Num(number) => is_float(number),
-                    Val::Mat(mat) => mat.items.iter().any(is_float),
-                    _ => false,
-                });
+            let truncates = ty.is_int() && self.has_floats(&value);
+            if let ExprKind::Name(name) = &target.kind {
+                self.warn_of_truncation(name, &place, &value)?;
+            }
             if matches!(op, Binary::Add | Binary::Sub | Binary::And | Binary::Or | Binary::Xor)
                 || (op == Binary::Mul && !truncates)
             {
