@@ -68,6 +68,10 @@ pub(super) fn load(object: &[u8]) -> Result<Loaded> {
     unsafe {
         if jit.raw.is_null() {
             initialise();
+            if !is_x86_feature_detected!("f16c") {
+                // `f16` is then converted by libgcc's routines, and the JIT finds only global symbols.
+                libc::dlopen(c"libgcc_s.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL);
+            }
             check(LLVMOrcCreateLLJIT(&mut jit.raw, null_mut()))?;
         }
         resources = Resources(LLVMOrcJITDylibCreateResourceTracker(LLVMOrcLLJITGetMainJITDylib(jit.raw)));
