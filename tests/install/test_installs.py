@@ -50,7 +50,7 @@ def test_the_wheel_is_small_and_has_its_notices(wheel):
     with zipfile.ZipFile(wheel) as archive:
         files = {Path(name).name: name for name in archive.namelist()}
         notices = archive.read(files["THIRD-PARTY-NOTICES.txt"]).decode()
-    assert {"LICENSE-MIT", "LICENSE-APACHE"} <= files.keys()
+    assert {"LICENSE-MIT", "LICENSE-APACHE", "logo-svg.svg"} <= files.keys()
     assert not any(name.startswith("taichi") for name in files.values())
     for words in ["\nLLVM 19", "\npyo3 ", "\nzeromq-src ", "SPECIAL EXCEPTION", "Copyright (c) 2003 by Bitstream"]:
         assert words in notices

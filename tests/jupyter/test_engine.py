@@ -57,3 +57,16 @@ def test_a_flood_printed_by_a_kernel_arrives_whole(kernel):
         "@ti.kernel\ndef count():\n    ti.loop_config(serialize=True)\n    for i in range(100_000):\n        print(i)"
     )
     assert kernel.run(code + "\ncount()").stream().split() == [str(i) for i in range(100_000)]
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("@ti.kernel\ndef untyped(dt): pass", "must be type annotated"),
+        ("ti.feild", "no attribute 'feild'"),
+        ("ti.animate(None, x)", "a function to call"),
+    ],
+)
+def test_a_slip_shows_the_cell_and_no_file(kernel, code, words):
+    shown = kernel.attempt(code).traceback
+    assert words in shown and "----> 1" in shown and "File " not in shown

@@ -49,8 +49,8 @@ def function_carrier(owner: Any, lines: list[str] | None) -> FunctionType:
                 if (statement.end_lineno or 0) >= code.co_firstlineno:
                     code = _source.carrying(code, statement, lines)
                     break
-        carrier = _name(FunctionType(code, function.__globals__, closure=function.__closure__), owner)
-        _copy_defaults(carrier, function)
+        _name(FunctionType(code, function.__globals__, closure=function.__closure__), owner)
+    _copy_defaults(owner._own_carrier, owner.__wrapped__)
     return owner._own_carrier
 
 

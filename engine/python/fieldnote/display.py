@@ -80,6 +80,8 @@ def animate(
     for name, value in {"frames": operator.index(frames), "substeps": operator.index(substeps), "fps": fps}.items():
         if not value > 0:
             raise ValueError(f"{name} must be positive, got {value}")
+    if not callable(step):
+        raise TypeError(f"animate's first argument is a function to call, as in `lambda: step(dt)`, not {step!r}")
     if _is_struct(field):
         raise TypeError(f"animate draws one member of a struct field; choose from {', '.join(field.keys)}")
     style = _Style(cmap, vmin, vmax, slice, component, size, title, vectors)

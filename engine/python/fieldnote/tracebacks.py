@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from types import TracebackType
+from types import ModuleType, TracebackType
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 # The package does not report bad input with these, so they point to a bug in it, and its frames say where.
@@ -37,7 +37,8 @@ def shorten(error: BaseException, also: str = _PACKAGE) -> None:
     if os.environ.get("FIELDNOTE_FULL_TRACEBACKS") == "1":
         return
     for each in chain(error):
-        short, keep_all = None, type(each) in _BUGS
+        # A module's `__getattr__` reports a misspelt name, and Python then notes that module.
+        short, keep_all = None, type(each) in _BUGS and not isinstance(getattr(each, "obj", None), ModuleType)
         for entry in reversed(list(entries(each.__traceback__))):
             internal = _is_internal(entry, (_PACKAGE, also))
             keep_all = keep_all and internal

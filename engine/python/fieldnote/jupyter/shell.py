@@ -18,6 +18,7 @@ from traitlets import Any as AnyTrait
 from traitlets import Type
 
 from .. import cells, tracebacks
+from ..exceptions import TaichiSyntaxError
 from . import interrupts
 from .compiler import Compiler, Transformer
 from .output import Message
@@ -172,6 +173,10 @@ class ZMQInteractiveShell(InteractiveShell):
             # IPython prints these as plain text, which does not mark the cell as failed.
             kind, error, _trace = self._get_exc_info(exc_tuple)
             self._showtraceback(kind, error, "".join(traceback.format_exception(error)).splitlines())
+        elif isinstance(error, TaichiSyntaxError):
+            # IPython would show it as an error of Python's parser, whose file and line it does not have.
+            kind, error, trace = self._get_exc_info(exc_tuple)
+            self._showtraceback(kind, error, self.InteractiveTB.structured_traceback(kind, error, trace, tb_offset=0))
         else:
             options["tb_offset"] = 0
             super().showtraceback(exc_tuple, filename, **options)

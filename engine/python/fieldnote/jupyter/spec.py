@@ -1,6 +1,7 @@
 """The kernelspec, which tells Jupyter how to start the kernel."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -25,4 +26,5 @@ def install(prefix: str | None = None) -> Path:
     folder = data / "kernels" / "fieldnote"
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "kernel.json").write_text(json.dumps(kernelspec(), indent=2) + "\n", encoding="utf-8")
+    shutil.copy(Path(__file__).with_name("logo-svg.svg"), folder)
     return folder
