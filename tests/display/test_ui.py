@@ -120,6 +120,14 @@ def test_alpha_shows_what_is_behind_in_whatever_order_it_was_added(window, scene
     np.testing.assert_allclose(render(window)[92:108, 42:58], np.tile([0.5, 0.25, 0.25], (16, 16, 1)), atol=0.01)
 
 
+def test_a_sheer_surface_hides_nothing_behind_it(window, scene):
+    scene.ambient_light(WHITE)
+    scene.particles(np.array([[0.0, 0, 0]]), 2, per_vertex_color=np.array([[1.0, 0, 0, 0.5]]))
+    scene.particles(np.array([[0.0, 0, 0.5]]), 0.5, per_vertex_color=np.array([[0.0, 1, 0, 0.5]]))
+    assert render(window)[100, 50].all(where=[True, True, False])
+    assert window.get_depth_buffer_as_numpy()[100, 50] == pytest.approx(0.1 / 3, abs=2e-4)
+
+
 def test_orthogonal_projection_ignores_distance(window, scene):
     camera = ti.ui.Camera()
     camera.lookat(0, 0, -1)

@@ -98,7 +98,7 @@ impl Frame {
         for layer in &self.layers {
             match layer {
                 Layer::Shapes(shapes) => shapes.draw_flat(&mut raster),
-                Layer::Scene(scene) => raster = scene.draw(&raster).colors(),
+                Layer::Scene(scene) => raster = scene.draw(&raster, false).colors(),
                 Layer::Text { text, corner, size, color } => {
                     let (left, top) = (corner[0] * raster.width as f32, (1.0 - corner[1]) * raster.height as f32);
                     // The bound keeps whole pixels exact in an f32, and lets no NaN through.
@@ -129,7 +129,7 @@ impl Frame {
         let scene =
             self.layers.iter().rev().find_map(|layer| if let Layer::Scene(scene) = layer { Some(scene) } else { None });
         let [width, height] = self.size;
-        let depths = |scene: &Scene| scene.draw(&Raster::new(width, height, [0; 4])).depths();
+        let depths = |scene: &Scene| scene.draw(&Raster::new(width, height, [0; 4]), true).depths();
         scene.map_or_else(|| Raster::new(width, height, 0.0), depths)
     }
 }

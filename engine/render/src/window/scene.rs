@@ -102,8 +102,9 @@ pub struct Scene {
 }
 
 impl Scene {
-    /// Draws what is opaque, and then what can be seen through, from the back to the front.
-    pub(super) fn draw(&self, behind: &Raster<Rgba>) -> Screen {
+    /// Draws what is opaque, and then what can be seen through, from the back to the front. That order is by
+    /// their centres and may be wrong in places, so the latter hide nothing, unless it is their depth that is wanted.
+    pub(super) fn draw(&self, behind: &Raster<Rgba>, for_depth: bool) -> Screen {
         let view = Mat4::from_cols_array_2d(&self.view);
         let place = |light: &Light| (view.transform_point3a(light.position.into()), light.color.into());
         let lighting = Lighting { ambient: self.ambient.into(), lamps: self.lights.iter().map(place).collect() };
@@ -119,6 +120,7 @@ impl Scene {
                 }
             });
         }
+        screen.hides = for_depth;
         // The camera looks down the z axis.
         sheer.sort_by(|(a, _), (b, _)| a.total_cmp(b));
         sheer.iter().for_each(|(_, solid)| screen.draw(solid));

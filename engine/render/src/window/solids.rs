@@ -90,11 +90,11 @@ struct Samples {
 impl Samples {
     /// Colours the covered samples at which nothing is nearer.
     #[inline]
-    fn offer(&mut self, covered: f32x4, depths: f32x4, color: impl FnOnce() -> Rgba) {
+    fn offer(&mut self, covered: f32x4, depths: f32x4, hides: bool, color: impl FnOnce() -> Rgba) {
         let seen = covered & depths.simd_gt(self.depths);
         if seen.any() {
             let color = color();
-            self.depths = seen.select(depths, self.depths);
+            self.depths = if hides { seen.select(depths, self.depths) } else { self.depths };
             self.colors = cast(mix(cast(self.colors), color, seen & f32x4::ONE));
         }
     }
@@ -105,6 +105,8 @@ pub(super) struct Screen {
     lighting: Lighting,
     samples: Raster<Samples>,
     half: Vec2,
+    /// Whether what is drawn now hides what is later drawn behind it.
+    pub hides: bool,
 }
 
 /// The pixels of which a sample may lie between two edges.
@@ -119,7 +121,13 @@ fn centre(pixel: usize) -> f32 {
 impl Screen {
     pub fn new(behind: &Raster<Rgba>, projection: Mat4, lighting: Lighting) -> Self {
         let samples = behind.map(|color| Samples { depths: f32x4::ZERO, colors: cast([color; 4]) });
-        Self { projection, lighting, samples, half: Vec2::new(behind.width as f32, behind.height as f32) / 2.0 }
+        Self {
+            projection,
+            lighting,
+            samples,
+            hides: true,
+            half: Vec2::new(behind.width as f32, behind.height as f32) / 2.0,
+        }
     }
 
     pub fn colors(&self) -> Raster<Rgba> {
@@ -178,18 +186,27 @@ impl Screen {
         let columns = reached(middle.x - reach.x, middle.x + reach.x, self.samples.width);
         for y in reached(middle.y - reach.y, middle.y + reach.y, self.samples.height) {
             for (samples, x) in self.samples.row_mut(y)[columns.clone()].iter_mut().zip(columns.clone()) {
+                // In a crowd of spheres, most are hidden.
+                if !nearest.simd_gt(samples.depths).any() {
+                    continue;
+                }
                 let at = Vec2::new(centre(x), centre(y)) - middle;
                 let (across, down) = ((ACROSS + at.x) * scale.x, (DOWN + at.y) * scale.y);
                 let squares = f32x4::ONE - across * across - down * down;
-                let covered = squares.simd_gt(f32x4::ZERO) & nearest.simd_gt(samples.depths);
+                let covered = squares.simd_gt(f32x4::ZERO);
                 if covered.any() {
                     let heights = squares.sqrt();
-                    samples.offer(covered, (heights * bulge.z + clip.z) / (heights * bulge.w + clip.w), || {
-                        let at = at * scale;
-                        let normal = Vec3A::new(at.x, -at.y, (covered & heights).reduce_add() / 4.0);
-                        let point = Corner { position: ball.position + normal * radius, normal, color: ball.color };
-                        self.lighting.shade(point, Finish::Matte)
-                    });
+                    samples.offer(
+                        covered,
+                        (heights * bulge.z + clip.z) / (heights * bulge.w + clip.w),
+                        self.hides,
+                        || {
+                            let at = at * scale;
+                            let normal = Vec3A::new(at.x, -at.y, (covered & heights).reduce_add() / 4.0);
+                            let point = Corner { position: ball.position + normal * radius, normal, color: ball.color };
+                            self.lighting.shade(point, Finish::Matte)
+                        },
+                    );
                 }
             }
         }
@@ -230,7 +247,7 @@ impl Screen {
             for (samples, x) in self.samples.row_mut(y)[columns.clone()].iter_mut().zip(columns.map(centre)) {
                 let covered = lefts.simd_lt(f32x4::splat(x)) & rights.simd_ge(f32x4::splat(x));
                 let shares = triangle.shares(Vec2::new(x, centre(y)));
-                samples.offer(covered, tilt + shares.dot(depths), || {
+                samples.offer(covered, tilt + shares.dot(depths), self.hides, || {
                     // Depth is linear on the screen, and everything else in space. The centre may lie just outside.
                     let shares = shares.max(Vec3A::ZERO) * nearness;
                     let [u, v, w] = (shares / shares.element_sum()).to_array();
