@@ -85,6 +85,27 @@ def test_a_notebook_runs_in_its_folder_and_can_be_saved(fieldnote, tmp_path):
     assert path.read_bytes() == before
 
 
+KERNEL = '''\
+import taichi as ti
+class Café:
+\t@ti.kernel
+\tdef run(self, größe: int) -> int:
+\t\t"""Text that
+reaches the margin."""
+\t\treturn (größe *
+  2) + \\
+\t\t\t1
+print("é", Café().run(3))
+'''
+
+
+def test_kernels_are_read_from_files_as_people_save_them(fieldnote, tmp_path, monkeypatch):
+    assert fieldnote("run", save(tmp_path / "my données" / "a b.py", KERNEL)).stdout == "é 7\n"
+    path = notebook(tmp_path / "my données" / "a b.ipynb", "\ufeff" + KERNEL.replace("\n", "\r\n"))
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert fieldnote("run", path).stdout == "\\xe9 7\n"
+
+
 @pytest.mark.parametrize(
     ("cell", "message"),
     [

@@ -56,6 +56,14 @@ def resources(kernel):
     }
 
 
+def test_failed_cells_are_not_kept_as_syntax_trees(start_kernel):
+    kernel = start_kernel()
+    for request in [kernel.client.execute("[[[[1 / 0]]]]", stop_on_error=False) for _ in range(120)]:
+        kernel.finish(request)
+    count = "import ast, gc; gc.collect(); sum(type(item) is ast.Module for item in gc.get_objects())"
+    assert int(kernel.run(count).value) < 60
+
+
 def test_resources_stay_flat(arch, start_kernel, monkeypatch):
     monkeypatch.setenv("TI_ARCH", arch.name)
     kernel, choose = start_kernel(), random.Random(8)

@@ -24,6 +24,10 @@ class Transformer(TransformerManager):
         super().__init__()
         self._stock = list(self.token_transformers)
 
+    def transform_cell(self, cell: str) -> str:
+        # A cell made from a file may begin with its byte-order mark.
+        return super().transform_cell(cell.removeprefix("\ufeff"))
+
     def do_token_transforms(self, lines: list[str]) -> list[str]:
         if self.token_transformers == self._stock and not any(map(_MAYBE_ESCAPED.search, lines)):
             return lines

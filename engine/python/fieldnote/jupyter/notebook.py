@@ -1,5 +1,6 @@
 """`fieldnote run X.ipynb`."""
 
+import io
 import re
 import sys
 from pathlib import Path
@@ -58,6 +59,9 @@ def run(path: Path, output: Path | None) -> None:
         raise SystemExit(f"fieldnote: cannot read {path} as a notebook: {error}") from None
     if output and not output.parent.is_dir():
         raise SystemExit(f"fieldnote: cannot write {output}: no such folder")
+    # A terminal that lacks a character is no reason to stop the run.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     resources = {"metadata": {"path": str(path.resolve().parent)}}
     client = _Client(notebook, kernel_name="fieldnote", kernel_manager_class=_Manager, resources=resources)
     try:

@@ -184,6 +184,19 @@ class ZMQInteractiveShell(InteractiveShell):
     def _showtraceback(self, etype: type, evalue: BaseException, stb: list[str]) -> None:
         self.shown_error = describe(evalue, stb)
         self.kernel.output.publish("error", self.shown_error)
+        _bound_traceback_caches()
+
+
+def _bound_traceback_caches() -> None:
+    """IPython's tracebacks come from stack_data, which would keep the syntax tree of every failed cell for ever."""
+    if source := getattr(sys.modules.get("stack_data"), "Source", None):
+        caches = [cache for name, cache in vars(source).items() if "cache" in name and isinstance(cache, dict)]
+        if any(len(cache) > 100 for cache in caches):
+            for cache in caches:
+                cache.clear()
+            for function in [*vars(sys.modules["executing.executing"]).values(), source.statements_at_line]:
+                if hasattr(function, "cache_clear"):
+                    function.cache_clear()
 
 
 def describe(error: BaseException, lines: list[str]) -> Message:
