@@ -20,6 +20,7 @@ mod preload;
 mod promote;
 mod random;
 mod reciprocals;
+mod recurrences;
 mod registers;
 mod rewrite;
 mod sharing;

@@ -83,6 +83,7 @@ pub fn optimize(task: Program, options: &Options) -> Program {
     // Hoisting shows which atomics go to one place for the whole loop.
     let task = verified("atomics", atomics::reduce(hoist(task)));
     let task = verified("preload", preload::preload(task));
+    let task = verified("recurrences", recurrences::carry(task));
     let task = verified("promote", promote::promote(task, Indices::UpTo(MAX_SELECTED)));
     clean_up(task, options)
 }

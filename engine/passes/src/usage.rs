@@ -1,6 +1,6 @@
 //! Side tables that say how a block defines and uses values and arrays.
 
-use fieldnote_ir::{ArrayId, BinOp, Block, EntitySet, Expr, Op, Program, SecondaryMap, Value};
+use fieldnote_ir::{ArrayId, BinOp, Block, Builder, EntitySet, Expr, Op, Program, Range, SecondaryMap, Value};
 
 /// The expression that defines each value that a pure instruction defines.
 #[derive(Default)]
@@ -23,6 +23,18 @@ impl Definitions {
 
     pub fn set(&mut self, value: Value, expr: Expr) {
         self.0[value] = Some(expr);
+    }
+
+    /// Emits a value, made of binary operations on a loop's index, as it is in the first iteration.
+    pub fn at_begin(&self, b: &mut Builder, value: Value, range: &Range) -> Value {
+        match self.get(value) {
+            Some(Expr::Binary(op, x, y)) => {
+                let [x, y] = [x, y].map(|operand| self.at_begin(b, operand, range));
+                b.binary(op, x, y)
+            }
+            _ if value == range.index => range.begin,
+            _ => value,
+        }
     }
 
     /// Writes an integer as another plus a constant, which may be zero. The sum may wrap.

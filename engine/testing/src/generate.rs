@@ -267,7 +267,7 @@ impl Generator {
     fn sweep(&mut self) {
         let (input, axis, zero) =
             (self.pick(&self.inputs.clone()), self.rng.usize(..self.extents.len()), self.b.int(Ty::I32, 0));
-        let begin = if self.rng.bool() { zero } else { self.index(axis) };
+        let begin = if self.rng.bool() { self.b.int(Ty::I32, self.rng.i128(0..3)) } else { self.index(axis) };
         let (range, mut place) = (self.b.range(begin, self.extents[axis]), self.anywhere(input));
         let (op, ty) = (self.pick(&[BinOp::Add, BinOp::Max, BinOp::Xor]), self.pick(&[Ty::I32, Ty::I64, Ty::U8]));
         let total = Place::scalar(self.b.local(ty, &[]));
@@ -281,13 +281,31 @@ impl Generator {
             if g.cell.is_empty() {
                 place.array = g.pick(&g.outputs.clone());
                 place.indices[g.extents.len()] = zero;
-                g.assign(place);
+                if g.rng.bool() {
+                    g.recurrence(place, axis);
+                } else {
+                    g.assign(place);
+                }
             }
             Vec::new()
         });
         self.b.repeat(Some(range), body);
         let total = self.b.load(total);
         self.values.push(total);
+    }
+
+    /// Adds to an element of an output the one before it, or the one after it.
+    fn recurrence(&mut self, mut place: Place, axis: usize) {
+        let (mut index, step) = (place.indices[axis], self.pick(&[1, 1, -1]));
+        if step < 0 {
+            let last = self.b.with_int(BinOp::Sub, self.extents[axis], 1);
+            index = self.b.sub(last, index);
+        }
+        let mut before = place.clone();
+        (before.indices[axis], place.indices[axis]) = (self.b.with_int(BinOp::Sub, index, step), index);
+        let (old, own) = (self.b.load(before), self.b.load(place.clone()));
+        let sum = self.b.add(old, own);
+        self.b.store(place, sum);
     }
 
     fn assign(&mut self, place: Place) {

@@ -194,7 +194,7 @@ impl Limits {
         let (mut first, mut last) = (begin, end);
         for limit in &self.limits {
             // In 64 bits nothing wraps, so column `begin + n` has the value `start + n` until that leaves `i32`.
-            let start = self.at_column(b, limit.value, &range);
+            let start = self.definitions.at_begin(b, limit.value, &range);
             let start = b.cast(Ty::I64, start);
             let origin = b.sub(begin, start);
             let bound = limit.bound.value(b);
@@ -218,18 +218,6 @@ impl Limits {
             self.annotate(b, columns.body.clone())
         });
         Interior { bounds, body }
-    }
-
-    /// The value in the loop's first column.
-    fn at_column(&self, b: &mut Builder, value: Value, range: &Range) -> Value {
-        match self.definitions.get(value) {
-            Some(Expr::Binary(op, x, y)) => {
-                let [x, y] = [x, y].map(|operand| self.at_column(b, operand, range));
-                b.binary(op, x, y)
-            }
-            _ if value == range.index => range.begin,
-            _ => value,
-        }
     }
 
     fn assume(&self, b: &mut Builder, value: Value) {
