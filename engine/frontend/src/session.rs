@@ -60,6 +60,7 @@ pub fn replace(engine: Option<Engine>) {
 }
 
 /// Whether this thread is running Python code on behalf of a kernel: a helper or a property that the kernel uses.
+#[inline]
 pub fn in_kernel() -> bool {
     IN_KERNEL.get()
 }

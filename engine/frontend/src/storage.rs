@@ -170,6 +170,7 @@ impl Storage {
         Ok(self.tensor.get_or_init(|| tensor))
     }
 
+    #[inline]
     pub fn memory(&self, py: Python) -> PyResult<Arc<Allocation>> {
         self.tensor.get().map_or_else(|| self.allocate(py), Ok)?.memory().map_err(raise)
     }

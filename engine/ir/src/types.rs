@@ -113,6 +113,7 @@ impl Const {
     }
 
     /// Converts a float as a cast does. Integers truncate; see [`crate::Expr::Cast`] for values that do not fit.
+    #[inline]
     pub fn float(ty: Ty, value: f64) -> Const {
         match ty {
             Ty::U1 => Const::bool(value != 0.0),

@@ -77,6 +77,7 @@ impl Cost {
     }
 
     /// `None` if the work depends on data, or on a parameter that is not given.
+    #[inline]
     pub fn evaluate(&self, params: &[u64]) -> Option<u64> {
         self.loops.iter().try_fold(self.fixed?, |total, (begin, end, body)| {
             let trips = (end.evaluate(params)? - begin.evaluate(params)?).clamp(0, u64::MAX.into()) as u64;

@@ -47,6 +47,8 @@ pub struct Executable {
     /// The first results lie in the scratch memory, one in each word.
     results: Vec<Ty>,
     prints: bool,
+    /// Whether a launch returns soon, if that does not depend on the parameters.
+    is_brief: Option<bool>,
     /// For each global array, in order, whether the kernel may write to it.
     pub writes: Vec<bool>,
     pub reports: Vec<TaskReport>,
@@ -86,23 +88,19 @@ impl Session {
             let origin = Arc::new(TaskOrigin { kernel: origin.clone(), sites: task.sites });
             tasks.push(BoundTask { code: found.code, words, cost: task.cost, is_random, origin });
         }
-        Ok(Executable { tasks, scratch, results: plan.results, prints, writes, reports })
+        let is_brief = match self.device().info().is_host {
+            true => are_brief(&tasks, &[]).then_some(true),
+            false => Some(!prints && plan.results.is_empty()),
+        };
+        Ok(Executable { tasks, scratch, results: plan.results, prints, is_brief, writes, reports })
     }
 }
 
 impl Executable {
     /// Whether a launch with these parameters returns so soon that the caller need not let other threads run.
+    #[inline]
     pub fn is_quick(&self, session: &Session, params: &[u64]) -> bool {
-        let brief = if session.device().info().is_host {
-            self.tasks.iter().all(|task| task.cost.evaluate(params).is_some_and(|work| work < QUICK_WORK))
-        } else {
-            !self.waits()
-        };
-        brief && !session.turn.is_locked()
-    }
-
-    fn waits(&self) -> bool {
-        self.prints || !self.results.is_empty()
+        self.is_brief.unwrap_or_else(|| are_brief(&self.tasks, params)) && !session.turn.is_locked()
     }
 
     /// As [`launch`](Self::launch), on whole allocations that were made for the layouts that the program states.
@@ -136,33 +134,43 @@ impl Executable {
         let interrupts = interrupt::baseline();
         let (seed, random_tasks) = &mut *session.turn.lock();
         let threads = session.options().threads.unwrap_or(usize::MAX);
-        let mut words = SmallVec::<[u64; 32]>::new();
+        let (mut buffer, mut large) = ([0; 24], Vec::new());
         for task in &self.tasks {
-            words.clear();
-            words.extend(task.words.iter().map(|word| match *word {
-                Word::Address(position) => addresses[position],
-                Word::Param(position) => params[position],
-                Word::Fixed(bits) => bits,
-            }));
+            let words = buffer.get_mut(..=task.words.len()).unwrap_or_else(|| {
+                large.resize(task.words.len() + 1, 0);
+                &mut large
+            });
+            for (word, source) in words.iter_mut().zip(&task.words) {
+                *word = match *source {
+                    Word::Address(position) => addresses[position],
+                    Word::Param(position) => params[position],
+                    Word::Fixed(bits) => bits,
+                };
+            }
             *random_tasks += u64::from(task.is_random);
-            words.push(if task.is_random { random_key(*seed, *random_tasks) } else { 0 });
+            words[task.words.len()] = if task.is_random { random_key(*seed, *random_tasks) } else { 0 };
             let work = task.cost.evaluate(params);
-            let launch = Launch { words: &words, work, threads, interrupts, origin: &task.origin };
+            let launch = Launch { words, work, threads, interrupts, origin: &task.origin };
             // SAFETY: the caller vouches for the kernel's arrays, and the scratch memory is this executable's.
             unsafe { task.code.launch(&launch, reports)? };
             if reports.fault.is_some() {
                 break;
             }
         }
-        if self.waits() {
-            session.sync(reports)?;
+        if !self.prints && self.results.is_empty() {
+            return Ok(SmallVec::new());
         }
+        session.sync(reports)?;
         let mut bytes = SmallVec::<[u8; 32]>::from_elem(0, 8 * self.results.len());
         if let Some(scratch) = self.scratch.as_ref().filter(|_| !bytes.is_empty()) {
             scratch.read(0, &mut bytes)?;
         }
         Ok(self.results.iter().zip(bytes.chunks(8)).map(|(&ty, word)| Const::read(ty, word)).collect())
     }
+}
+
+fn are_brief(tasks: &[BoundTask], params: &[u64]) -> bool {
+    tasks.iter().all(|task| task.cost.evaluate(params).is_some_and(|work| work < QUICK_WORK))
 }
 
 fn random_key(seed: u64, count: u64) -> u64 {

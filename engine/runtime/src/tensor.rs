@@ -115,6 +115,7 @@ impl Tensor {
     }
 
     /// The memory, which stays alive for as long as the result does. A launch or a view holds this.
+    #[inline]
     pub fn memory(&self) -> Result<Arc<Allocation>> {
         self.memory.read().clone().ok_or(Error::Freed)
     }

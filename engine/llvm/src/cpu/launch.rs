@@ -24,6 +24,9 @@ const MAX_SUMMED_CELLS: u64 = 1 << 14;
 /// Chunks are grouped into this many units at most, each of which one thread runs and has one partial result.
 const MAX_UNITS: u64 = 4096;
 
+/// A small launch with this many words at most needs no measuring and no buffer.
+const FEW_WORDS: usize = 19;
+
 pub(super) struct CpuCode {
     pub manifest: Manifest,
     pub loaded: Loaded,
@@ -85,7 +88,16 @@ impl Code for CpuCode {
             interrupts: launch.interrupts,
         };
         let run = Run { services, code: self, launch, reports: Mutex::new(reports), has_failed: false.into() };
-        run.prepared(|| if self.manifest.is_parallel { run.parallel() } else { run.call(launch.words, &mut []) });
+        let is_small = launch.work.is_some_and(|work| work < 2 * THREAD_WORK) && launch.words.len() <= FEW_WORDS;
+        run.prepared(|| match self.manifest.plain_size {
+            Some([rows, columns]) if is_small && rows.min(columns) > 0 => {
+                let mut words = [0; FEW_WORDS + 5];
+                words.iter_mut().zip(launch.words).for_each(|(word, &bits)| *word = bits);
+                run.ask(&mut words, Phase::Run, [0, rows, 0, columns], &mut [0; 2]);
+            }
+            _ if self.manifest.is_parallel => run.parallel(),
+            _ => run.call(launch.words, &mut []),
+        });
         Ok(())
     }
 }
@@ -176,6 +188,7 @@ impl Run<'_> {
         })
     }
 
+    #[inline(never)]
     fn parallel(&self) {
         let (manifest, mut words, mut sizes) = (&self.code.manifest, self.words(), self.results());
         self.ask(&mut words, Phase::Measure, [0; 4], &mut sizes);

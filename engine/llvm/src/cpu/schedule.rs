@@ -44,6 +44,8 @@ pub(super) struct Manifest {
     pub is_alone: bool,
     /// A guess at the work of one cell of the table, for when it depends on data.
     pub cell_work: u64,
+    /// The numbers of rows and of columns, if they are constants and the task has nothing to merge.
+    pub plain_size: Option<[u64; 2]>,
     /// Each reduction's position in [`REDUCTIONS`], and its type's in [`Ty::ALL`].
     pub reductions: Vec<(u8, u8)>,
     /// Each private array's position among the global ones, and its type's in [`Ty::ALL`].
@@ -93,6 +95,11 @@ pub(super) fn schedule(
     let (phase, rectangle) = (b.param(Ty::U32), [(); 4].map(|()| b.extent_param(Ty::I64)));
     let merged: Vec<Value> = types.iter().map(|&ty| b.param(ty)).collect();
     let table = Table::new(&mut b, &parallel);
+    if private.is_empty() && types.is_empty() {
+        let size = b.block(|b| table.size(b).to_vec()).yields;
+        manifest.plain_size =
+            b.as_int(size[0]).zip(b.as_int(size[1])).map(|(rows, columns)| [rows as u64, columns as u64]);
+    }
     let measure = b.block(|b| {
         table
             .size(b)

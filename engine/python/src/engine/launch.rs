@@ -151,6 +151,29 @@ impl Specialisation {
         memories: &mut Memories,
     ) -> PyResult<SmallVec<[Const; 4]>> {
         let (session, executable, params) = (&engine.session, &self.executable, &arguments.params[..]);
+        let is_simple = arguments.arrays.is_empty() && self.parts.is_empty() && !engine.profile && !engine.debug;
+        if !is_simple || !executable.is_quick(session, params) {
+            return self.launch_with_care(py, engine, arguments, memories);
+        }
+        let mut reports = Reports::default();
+        // SAFETY: the guards and groups matched, so the memory is laid out as the program says, and `memories` keeps it
+        // alive.
+        let results = unsafe { executable.launch(session, &memories.addresses, params, &mut reports) };
+        if !reports.is_empty() {
+            reports::deliver(py, reports)?;
+        }
+        results.map_err(raise)
+    }
+
+    /// For a launch that has arrays to check or copy, has trees to settle, or takes long.
+    fn launch_with_care(
+        &self,
+        py: Python,
+        engine: &Engine,
+        arguments: &Arguments,
+        memories: &mut Memories,
+    ) -> PyResult<SmallVec<[Const; 4]>> {
+        let (session, executable, params) = (&engine.session, &self.executable, &arguments.params[..]);
         if let Some((position, _)) =
             self.host_arrays(arguments).find(|(at, array)| executable.writes[*at] && !array.is_writable())
         {

@@ -10,8 +10,10 @@ use fieldnote_frontend::objects::{ArrayType, Element, FieldBase, Function, Matri
 use fieldnote_frontend::storage::Placement;
 use fieldnote_frontend::types::{Type, type_text};
 use fieldnote_frontend::value::Val;
+use fieldnote_ir::Const;
 use fieldnote_runtime::{Allocation, Layout};
 use pyo3::prelude::*;
+use pyo3::types::PyFloat;
 use smallvec::SmallVec;
 
 use super::buffer::HostArray;
@@ -44,7 +46,13 @@ impl Arguments {
     #[inline]
     pub fn read(&mut self, kernel: &Function, args: &[Bound<PyAny>]) -> PyResult<()> {
         for (position, (param, arg)) in kernel.params.iter().zip(args).enumerate() {
-            param.visit(arg, &mut |param, arg| self.argument(position, param, arg))?;
+            match (&param.passing, arg.cast_exact::<PyFloat>()) {
+                (Passing::Template, _) => {}
+                (Passing::Scalar(element), Ok(number)) if element.resolve().is_float() => {
+                    self.params.push(Const::float(element.resolve(), number.value()).bits())
+                }
+                _ => param.visit(arg, &mut |param, arg| self.argument(position, param, arg))?,
+            }
         }
         Ok(())
     }
