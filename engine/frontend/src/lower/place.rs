@@ -151,7 +151,8 @@ impl<'py> Lowerer<'_, 'py> {
             return Ok(());
         }
         let emitter = self.math.emitter();
-        let Some(here) = emitter.sites.stack(emitter.builder.site).pop() else { return Ok(()) };
+        let here = emitter.sites.stack(emitter.builder.site).pop();
+        let Some(here) = here.filter(|here| !here.source.is_library) else { return Ok(()) };
         let text = format!(
             "`{}` is of type {}, so the floats that it gets in {}, line {} lose their fractions. Start it as a float, \
              such as 0.0, or write int(...).",

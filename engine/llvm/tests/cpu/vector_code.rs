@@ -57,6 +57,24 @@ fn a_periodic_stencil_has_no_gather_and_no_check() {
 }
 
 #[test]
+fn loops_that_lanes_leave_at_will_keep_their_lanes_at_any_depth() {
+    fn grow(b: &mut Builder, start: Value, depth: u32) -> Value {
+        b.fold(None, &[start], |b, state| {
+            let inner = if depth == 0 { state[0] } else { grow(b, state[0], depth - 1) };
+            let (root, limit) = (b.unary(UnOp::Sqrt, inner), b.float(Ty::F32, (10 << depth).into()));
+            let next = b.add(inner, root);
+            vec![b.lt(next, limit), next]
+        })[0]
+    }
+    let code = assembly(|b, [input, output], cell| {
+        let start = b.load(Place::new(input, cell));
+        let end = grow(b, start, 3);
+        b.store(Place::new(output, cell), end);
+    });
+    assert!(code.contains("sqrtps") && !code.contains("sqrtss"), "{code}");
+}
+
+#[test]
 fn sums_and_scatters_need_no_locked_instruction_in_the_loop() {
     let add_to = |target: fn(&mut Builder, [Value; 2]) -> [Value; 2]| {
         assembly(|b, [input, output], cell| {
