@@ -1,5 +1,6 @@
-import linecache
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -11,16 +12,18 @@ def seeds():
 
 
 @pytest.fixture
-def run_cell():
-    """Runs source text in a namespace as a notebook would, so that its kernels can find their source."""
-    names = []
+def script(tmp_path):
+    """Starts a script on the CPU, with its disk cache in the test's folder."""
+    processes = []
 
-    def run(source, namespace):
-        names.append(f"<generated-{id(names)}-{len(names)}>")
-        linecache.cache[names[-1]] = (len(source), None, source.splitlines(keepends=True), names[-1])
-        exec(compile(source, names[-1], "exec"), namespace)
-        return namespace
+    def start(text):
+        path = tmp_path / f"script{len(processes)}.py"
+        path.write_text(text)
+        settings = {"TI_OFFLINE_CACHE": "1", "TI_OFFLINE_CACHE_FILE_PATH": str(tmp_path / "cache"), "TI_ARCH": "cpu"}
+        processes.append(subprocess.Popen([sys.executable, path], env=os.environ | settings))
+        return processes[-1]
 
-    yield run
-    for name in names:
-        del linecache.cache[name]
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()

@@ -3,9 +3,8 @@
 import os
 import random
 import signal
-import subprocess
-import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import fieldnote as ti
 import pytest
@@ -32,20 +31,6 @@ assert work(3)
 """
 
 
-@pytest.fixture
-def script(tmp_path):
-    """Starts a script whose disk cache is in the test's folder."""
-
-    def start(text):
-        path = tmp_path / f"script{len(text)}.py"
-        if not path.exists():
-            path.write_text(text)
-        settings = {"TI_OFFLINE_CACHE": "1", "TI_OFFLINE_CACHE_FILE_PATH": str(tmp_path / "cache"), "TI_ARCH": "cpu"}
-        return subprocess.Popen([sys.executable, path], env=os.environ | settings)
-
-    return start
-
-
 def test_a_forked_child_can_launch(script):
     forks = (
         SUMS + "with multiprocessing.get_context('fork').Pool(2) as pool:\n    assert all(pool.map(work, [5, 7, 9]))"
@@ -53,11 +38,63 @@ def test_a_forked_child_can_launch(script):
     assert script(forks).wait(60) == 0
 
 
+def test_a_fork_beside_threads_that_launch_and_compile(script):
+    forks = """
+import os, threading, warnings
+
+@ti.kernel
+def add(length: ti.template()):
+    for i in spare:
+        for k in ti.static(range(length)):
+            spare[i] = spare[i] * 3 + k
+
+def keep_busy(compiles):
+    for round in range(10**9):
+        if done:
+            return
+        add(round % 50 if compiles else 10)
+
+spare, done = ti.field(ti.i32, 1_000_000), False
+# What the engine sets up on first use must not be half done at a fork.
+[add(length) for length in range(3)]
+threads = [threading.Thread(target=keep_busy, args=[compiles]) for compiles in (False, True)]
+warnings.simplefilter("ignore", DeprecationWarning)
+[thread.start() for thread in threads]
+statuses = []
+for step in range(2, 12):
+    if (child := os.fork()) == 0:
+        add(50 + step)
+        os._exit(0 if work(step) else 1)
+    statuses.append(os.waitpid(child, 0)[1])
+done = True
+assert not any(statuses)
+"""
+    assert script(SUMS + forks).wait(120) == 0
+
+
+def test_threads_compile_and_launch_at_once(arch):
+    def work(number):
+        field = ti.field(ti.i32, 1000 + number)
+
+        @ti.kernel
+        def fill() -> ti.i32:
+            total = 0
+            for i in field:
+                field[i] = i % (number + 2)
+                total += field[i]
+            return total
+
+        return [fill() for _ in range(5)] == [sum(i % (number + 2) for i in range(1000 + number))] * 5
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(8)))
+
+
 def test_the_disk_cache_is_shared_private_and_safe_to_damage(script, tmp_path):
     assert [process.wait(60) for process in [script(SUMS), script(SUMS)]] == [0, 0]
     entries = sorted((tmp_path / "cache").rglob("*.fncode"))
     assert len(entries) >= 2
-    assert all(path.stat().st_mode & 0o077 == 0 for path in entries)
+    assert all(path.stat().st_mode & 0o077 == 0 for path in [*entries, entries[0].parent])
     contents = [path.read_bytes() for path in entries]
     entries[0].write_bytes(contents[1])
     entries[1].write_bytes(contents[1][:-40])
@@ -70,7 +107,43 @@ def test_a_cache_that_cannot_be_written_is_done_without(script, tmp_path):
     assert script(SUMS).wait(60) == 0
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_full_disk_leaves_no_partial_entry(script, tmp_path):
+    full = (
+        "import resource, sys\nsys.dont_write_bytecode = True\nresource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))\n"
+    )
+    assert script(full + SUMS).wait(60) == 0
+    assert not [*(tmp_path / "cache").rglob("*.fncode")]
+
+
+def test_an_interrupt_does_not_wait_for_a_long_compilation(script):
+    text = """
+import os, signal, threading, time
+
+@ti.kernel
+def long():
+    for i in x:
+        for k in ti.static(range(3000)):
+            x[i] = x[(i + k) % 1000] // (x[i] | 1)
+
+def interrupt(idle):
+    # The task is so large that it is given a thread of its own.
+    while len(os.listdir("/proc/self/task")) <= idle:
+        time.sleep(0.01)
+    os.kill(os.getpid(), signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interrupt, args=[len(os.listdir("/proc/self/task")) + 1]).start()
+try:
+    long()
+except KeyboardInterrupt:
+    assert long._history[1] == 0
+    os._exit(0 if work(5) else 1)
+raise SystemExit("the kernel ran")
+"""
+    assert script(SUMS + text).wait(120) == 0
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_an_interrupt_at_any_moment_stops_an_endless_loop():
     ti.init(arch=ti.cpu, offline_cache=False)
     kept, rng = ti.field(ti.i32, 1000), random.Random(0)
@@ -81,7 +154,7 @@ def test_an_interrupt_at_any_moment_stops_an_endless_loop():
             value = i
             while value != until:
                 for k in ti.static(range(length)):
-                    value = (value * 3 + k) % 1009
+                    value = (abs(value) * 3 + min(k, len(f"{k}"))) % 1009
                 value = value if until < 0 else until
             kept[i] = value
 

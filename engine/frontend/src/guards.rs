@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat, PyList, PyString, PyTuple, PyWeakrefReference};
 use smallvec::SmallVec;
 
+use crate::limits::with_stack;
 use crate::math::live::{Formulas, Numbers};
 use crate::math::{Mat, Num, Shape};
 use crate::objects::{Contents, FieldBase, Function, Matrix, Method, Struct};
@@ -353,12 +354,17 @@ impl Guards {
 
     /// What a step reads, as the user would write it.
     pub fn spell(&self, register: Register, kernel: &Bound<Function>) -> String {
-        let parent = || self.parent(register).map_or("a value".into(), |parent| self.spell(parent, kernel));
+        // `Display` would let Python raise an interrupt where it can only be printed and dropped.
+        let py = kernel.py();
+        let text = |name: &Py<PyString>| name.to_string_lossy(py).into_owned();
+        let parent = || self.parent(register).map_or("a value".into(), |it| with_stack(|| self.spell(it, kernel)));
         match &self.steps[register.0].read {
-            Read::Argument(position) => kernel.get().params[*position].name.to_string(),
-            Read::Global(_, name) | Read::Cell(_, _, name) => name.to_string(),
-            Read::Attribute(_, name) if !name.to_string().starts_with("__") => format!("{}.{name}", parent()),
-            Read::Item(_, Operand::Constant(key)) => format!("{}[{:?}]", parent(), key.bind(kernel.py())),
+            Read::Argument(position) => text(&kernel.get().params[*position].name),
+            Read::Global(_, name) | Read::Cell(_, _, name) => text(name),
+            Read::Attribute(_, name) if !text(name).starts_with("__") => format!("{}.{}", parent(), text(name)),
+            Read::Item(_, Operand::Constant(key)) => {
+                format!("{}[{}]", parent(), key.bind(py).repr().map_or("...".into(), |key| text(key.as_unbound())))
+            }
             Read::Length(_) => format!("len({})", parent()),
             Read::Call { callee: Operand::Register(_), .. } => format!("{}()", parent()),
             _ => parent(),

@@ -13,6 +13,7 @@ pub mod foreign;
 pub mod gradient;
 pub mod guards;
 pub mod library;
+mod limits;
 pub mod lower;
 pub mod math;
 pub mod objects;

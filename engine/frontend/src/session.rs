@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fieldnote_runtime::{Error, Session};
 use parking_lot::Mutex;
-use pyo3::exceptions::PyMemoryError;
+use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError};
 use pyo3::prelude::*;
 
 use crate::error::{InternalError, TaichiCompilationError, TaichiRuntimeError};
@@ -77,10 +77,16 @@ pub fn on_behalf_of_kernel<T>(run: impl FnOnce() -> T) -> T {
     run()
 }
 
+/// Python's own handler has the signal too, and decides what it raises.
+pub fn interruption(py: Python) -> PyErr {
+    py.check_signals().err().unwrap_or_else(|| PyKeyboardInterrupt::new_err(()))
+}
+
 pub fn raise(error: Error) -> PyErr {
     let message = error.to_string();
     match error {
         Error::OutOfMemory { .. } => PyMemoryError::new_err(message + &Python::attach(crate::census::largest_fields)),
+        Error::Interrupted => Python::attach(interruption),
         Error::Refused(_) => TaichiCompilationError::new_err(message),
         Error::Internal(_) => InternalError::new_err(message),
         _ => TaichiRuntimeError::new_err(message),

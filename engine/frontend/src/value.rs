@@ -175,7 +175,7 @@ impl<'py> Val<'py> {
     }
 
     fn read(object: &Bound<'py, PyAny>, depth: usize) -> PyResult<Val<'py>> {
-        if depth > 64 {
+        if depth > crate::limits::MAX_VALUE_DEPTH {
             fail!(PyValueError, "this value is nested too deeply");
         }
         let inner = |item: Bound<'py, PyAny>| Val::read(&item, depth + 1);

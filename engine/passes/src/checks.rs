@@ -3,15 +3,22 @@
 
 use fieldnote_ir::*;
 
+use crate::pipeline::MAX_FRAME_BYTES;
 use crate::{MAX_LOCAL_BYTES, Options, Refusal, rewrite};
 
 pub(crate) fn insert(program: Program, options: &Options) -> Result<Program, Refusal> {
     let mut refusal = None;
+    for function in program.functions.values() {
+        let mut frame = 0;
+        function.body.walk(&mut |inst| {
+            frame += if let Op::Declare(array) = inst.op { bytes(&program, array) } else { 0 };
+            refusal = refusal.or((frame > MAX_FRAME_BYTES).then_some(Refusal::FrameTooLarge(inst.site)));
+        });
+    }
     let program = rewrite(program, |b, inst| {
         match inst.op {
             Op::Declare(array) => {
-                let bytes = b.element_count(array)?.saturating_mul(b.arrays[array].ty.bytes() as u64);
-                refusal = refusal.or((bytes > MAX_LOCAL_BYTES).then_some(Refusal::LocalTooLarge(inst.site)));
+                refusal = refusal.or((bytes(b, array) > MAX_LOCAL_BYTES).then_some(Refusal::LocalTooLarge(inst.site)));
             }
             Op::Pure(Expr::Binary(op, _, right)) if b.ty(right).is_int() && (op.is_division() || op == BinOp::Pow) => {
                 let zero = b.int(b.ty(right), 0);
@@ -26,6 +33,10 @@ pub(crate) fn insert(program: Program, options: &Options) -> Result<Program, Ref
         None
     });
     refusal.map_or(Ok(program), Err)
+}
+
+fn bytes(program: &Program, array: ArrayId) -> u64 {
+    program.element_count(array).unwrap_or(0).saturating_mul(program.arrays[array].ty.bytes() as u64)
 }
 
 /// Whether each index of a place lies within its axis.

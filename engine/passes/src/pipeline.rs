@@ -12,6 +12,8 @@ use crate::*;
 
 /// The most bytes that one local vector or matrix may take.
 pub const MAX_LOCAL_BYTES: u64 = 1 << 20;
+/// The most that all the variables of a recursive function may take, since a stack must hold them for every call.
+pub const MAX_FRAME_BYTES: u64 = 32 << 10;
 
 /// A run-time index into a variable of up to this many elements becomes a chain of selects.
 const MAX_SELECTED: u64 = 4;
@@ -36,11 +38,12 @@ pub enum Refusal {
     /// Iterations of a parallel loop read and assign one variable. The site is that of an assignment.
     Race(Site),
     LocalTooLarge(Site),
+    FrameTooLarge(Site),
 }
 
 impl Refusal {
     pub fn site(self) -> Site {
-        let (Refusal::Race(site) | Refusal::LocalTooLarge(site)) = self;
+        let (Refusal::Race(site) | Refusal::LocalTooLarge(site) | Refusal::FrameTooLarge(site)) = self;
         site
     }
 }
@@ -52,6 +55,9 @@ impl fmt::Display for Refusal {
                 "the iterations of this parallel loop would race to read and assign a variable defined outside it; \
                  use +=, ti.atomic_min or ti.atomic_max, or put ti.loop_config(serialize=True) before the loop",
             ),
+            Refusal::FrameTooLarge(_) => {
+                write!(f, "the variables of a recursive function may take {MAX_FRAME_BYTES} bytes at most; use a field")
+            }
             Refusal::LocalTooLarge(_) => {
                 write!(f, "a local vector or matrix may take {MAX_LOCAL_BYTES} bytes at most; use a field")
             }

@@ -5,21 +5,23 @@
 
 use std::hash::Hash;
 use std::num::NonZero;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use fieldnote_ir::Const;
-use fieldnote_passes::{Task, with_deep_stack};
+use fieldnote_passes::Task;
 use lru::LruCache;
 use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::{Code, Error, Result, Session, disk};
+use crate::{Code, Result, Session, disk, interrupt, workers};
 
 /// Tasks kept in memory, beyond those that a living kernel uses.
 const CAPACITY: NonZero<usize> = NonZero::new(2048).unwrap();
+
+/// A task with more values than this may take LLVM so long that an interrupt must not wait for it.
+const LARGE: usize = 5000;
 
 static CACHE: LazyLock<Mutex<LruCache<u128, Vec<Variant>>>> = LazyLock::new(|| Mutex::new(LruCache::new(CAPACITY)));
 
@@ -54,17 +56,18 @@ fn hash(value: impl Hash) -> u128 {
 
 /// Finds each task's code, and builds what is missing on as many threads as help.
 pub(crate) fn find_or_compile(session: &Session, tasks: &[Task]) -> Result<Vec<Found>> {
+    let (_compiling, interrupts) = (workers::begin_compilation(), interrupt::baseline());
     let context = (&session.device().info().target, &session.options().compile);
     let keys: Vec<u128> = tasks.iter().map(|task| hash((context, &task.program))).collect();
     let mut found: Vec<Option<Found>> = tasks.iter().map(|_| None).collect();
     loop {
         // One task for each key in a round: its twins then find its code, or generalise it.
-        let mut missing: Vec<(usize, Bindings)> = Vec::new();
+        let (mut missing, mut taken) = (Vec::<(usize, Bindings)>::new(), FxHashSet::default());
         for (position, task) in tasks.iter().enumerate() {
-            if found[position].is_none() && missing.iter().all(|(other, _)| keys[*other] != keys[position]) {
+            if found[position].is_none() && !taken.contains(&keys[position]) {
                 match look_up(keys[position], task) {
                     Ok(hit) => found[position] = Some(hit),
-                    Err(bindings) => missing.push((position, bindings)),
+                    Err(bindings) => missing.extend(taken.insert(keys[position]).then_some((position, bindings))),
                 }
             }
         }
@@ -72,8 +75,9 @@ pub(crate) fn find_or_compile(session: &Session, tasks: &[Task]) -> Result<Vec<F
             return Ok(found.into_iter().flatten().collect());
         }
         missing.sort_by_key(|(position, _)| std::cmp::Reverse(tasks[*position].program.values.len()));
-        let built =
-            in_parallel(&missing, |(position, bindings)| build(session, keys[*position], &tasks[*position], bindings));
+        let built = workers::in_parallel(&missing, interrupts, |(position, bindings)| {
+            build(session, keys[*position], &tasks[*position], bindings, interrupts)
+        });
         for ((position, bindings), built) in missing.into_iter().zip(built) {
             let built = built?;
             CACHE
@@ -110,7 +114,7 @@ fn look_up(key: u128, task: &Task) -> std::result::Result<Found, Bindings> {
     }
 }
 
-fn build(session: &Session, key: u128, task: &Task, bindings: &Bindings) -> Result<Found> {
+fn build(session: &Session, key: u128, task: &Task, bindings: &Bindings, interrupts: u32) -> Result<Found> {
     let (start, device, options) = (Instant::now(), session.device(), session.options());
     let key = hash((key, bindings));
     let optimized = || fieldnote_passes::optimize(task.bind(bindings), &options.compile);
@@ -118,39 +122,77 @@ fn build(session: &Session, key: u128, task: &Task, bindings: &Bindings) -> Resu
     let stored = artefact.and_then(|artefact| device.revive(&artefact, &optimized, &options.compile).ok());
     let provenance = if stored.is_some() { Provenance::Disk } else { Provenance::Compiled };
     let compile = || {
-        let compiled = device.compile(optimized(), &options.compile)?;
+        let (program, device, settings) = (task.bind(bindings), device.clone(), options.compile);
+        let compile = move || device.compile(fieldnote_passes::optimize(program, &settings), &settings);
+        let compiled =
+            if task.program.values.len() > LARGE { workers::abandonable(interrupts, compile) } else { compile() }?;
         if let (Some(folder), Some(artefact)) = (&options.cache_dir, &compiled.artefact) {
             // A full or read-only disk only makes the next start slower.
             disk::write(folder, key, artefact).ok();
         }
-        Ok(compiled.code)
+        Result::Ok(compiled.code)
     };
-    let code = match stored {
-        Some(code) => code,
-        None => catch_unwind(AssertUnwindSafe(compile)).unwrap_or_else(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            Err(Error::Internal(text.unwrap_or("a pass panicked").into()))
-        })?,
-    };
+    let code = stored.map_or_else(compile, Ok)?;
     Ok(Found { code, arguments: arguments(task, bindings), provenance, time: start.elapsed() })
 }
 
-/// Threads are started for the occasion, since those of a standing pool would be missing after a fork.
-fn in_parallel<T: Sync, R: Send + Sync>(jobs: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let results: Vec<OnceLock<R>> = jobs.iter().map(|_| OnceLock::new()).collect();
-    let next = AtomicUsize::new(0);
-    let drain = || {
-        while let position = next.fetch_add(1, Relaxed)
-            && position < jobs.len()
-        {
-            results[position].get_or_init(|| work(&jobs[position]));
+#[cfg(test)]
+mod tests {
+    use fieldnote_ir::{Builder, Program, Ty};
+
+    use super::*;
+    use crate::{CompileOptions, Compiled, Device, DeviceInfo, Error, Interpreter, Memory, Options};
+
+    /// The interpreter, under another target and with an artefact.
+    struct Stored {
+        info: DeviceInfo,
+        panics: bool,
+    }
+
+    impl Device for Stored {
+        fn info(&self) -> &DeviceInfo {
+            &self.info
         }
-    };
-    std::thread::scope(|scope| {
-        for _ in 1..jobs.len().min(crate::host::cores()) {
-            scope.spawn(|| with_deep_stack(drain));
+
+        fn allocate(&self, bytes: u64) -> Result<Option<Box<dyn Memory>>> {
+            Interpreter::default().allocate(bytes)
         }
-        drain();
-    });
-    results.into_iter().filter_map(OnceLock::into_inner).collect()
+
+        fn compile(&self, task: Program, _: &CompileOptions) -> Result<Compiled> {
+            assert!(!self.panics, "the back end is broken");
+            Ok(Compiled { code: Arc::new(task), artefact: Some(vec![1]) })
+        }
+
+        fn load(&self, _: &[u8]) -> Result<Arc<dyn Code>> {
+            Ok(Arc::new(Program::default()))
+        }
+    }
+
+    fn compile(target: &str, panics: bool, options: &Options) -> Result<Provenance> {
+        let info = DeviceInfo { target: target.into(), ..Interpreter::default().info().clone() };
+        let mut b = Builder::default();
+        let value = b.param(Ty::I32);
+        let square = b.mul(value, value);
+        let session = Session::new(Arc::new(Stored { info, panics }), options.clone());
+        Ok(session.compile(b.finish(vec![square]), Arc::new(()))?.reports[0].provenance)
+    }
+
+    #[test]
+    fn the_disk_serves_only_the_same_build_processor_and_options() {
+        let folder = tempfile::tempdir().unwrap();
+        let options = Options { cache_dir: Some(folder.path().into()), ..Options::default() };
+        assert_eq!(compile("first", false, &options).unwrap(), Provenance::Compiled);
+        CACHE.lock().clear();
+        assert_eq!(compile("second", false, &options).unwrap(), Provenance::Compiled);
+        let exact = Options { compile: CompileOptions { fast_math: false, ..options.compile }, ..options.clone() };
+        assert_eq!(compile("first", false, &exact).unwrap(), Provenance::Compiled);
+        assert_eq!(compile("first", false, &options).unwrap(), Provenance::Disk);
+    }
+
+    #[test]
+    fn a_panic_is_an_error_and_leaves_nothing_behind() {
+        let error = compile("broken", true, &Options::default()).unwrap_err();
+        assert!(matches!(error, Error::Internal(text) if text == "the back end is broken"));
+        assert_eq!(compile("broken", false, &Options::default()).unwrap(), Provenance::Compiled);
+    }
 }

@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
@@ -16,8 +17,14 @@ const MAX_BYTES: u64 = 256 << 20;
 const TRIM_EVERY: u64 = 8 << 20;
 const EXTENSION: &str = "fncode";
 
-/// Tells this build of the compiler from any other, by the size and time of the file that it was loaded from.
-pub fn build_id() -> String {
+/// Tells this build of the compiler from any other, by the size and time of the file that it was loaded from. The first
+/// call decides, and should come early: an upgrade may replace the file under a running process.
+pub fn build_id() -> &'static str {
+    static ID: LazyLock<String> = LazyLock::new(describe_build);
+    &ID
+}
+
+fn describe_build() -> String {
     // SAFETY: `info` is a valid place for the call to fill, and the name lives as long as this code is loaded.
     let file = unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
@@ -40,9 +47,10 @@ fn checksum(key: u128, artefact: &[u8]) -> [u8; 16] {
 
 pub(crate) fn read(folder: &Path, key: u128) -> Option<Vec<u8>> {
     let mut file = File::open(path(folder, key)).ok()?;
-    // Running another user's file would be running their code.
+    let metadata = file.metadata().ok()?;
+    // Running a file that another user could write would be running their code.
     // SAFETY: `geteuid` has no preconditions.
-    if file.metadata().ok()?.uid() != unsafe { libc::geteuid() } {
+    if metadata.uid() != unsafe { libc::geteuid() } || metadata.mode() & 0o022 != 0 {
         return None;
     }
     let (mut stored, mut artefact) = ([0; 16], Vec::new());
@@ -85,18 +93,23 @@ fn trim(folder: &Path, max_bytes: u64) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::PermissionsExt;
     use std::time::Duration;
 
     use super::*;
 
     #[test]
-    fn a_damaged_or_misnamed_entry_is_a_miss() {
+    fn a_damaged_misnamed_or_exposed_entry_is_a_miss() {
         let folder = tempfile::tempdir().unwrap();
         let folder = folder.path();
         write(folder, 1, b"machine code").unwrap();
         assert_eq!(read(folder, 1).unwrap(), b"machine code");
         fs::copy(path(folder, 1), path(folder, 2)).unwrap();
         assert_eq!(read(folder, 2), None);
+        for (mode, is_trusted) in [(0o666, false), (0o600, true)] {
+            fs::set_permissions(path(folder, 1), fs::Permissions::from_mode(mode)).unwrap();
+            assert_eq!(read(folder, 1).is_some(), is_trusted);
+        }
         for length in [20, 3] {
             File::options().write(true).open(path(folder, 1)).unwrap().set_len(length).unwrap();
             assert_eq!(read(folder, 1), None);

@@ -19,6 +19,8 @@ pub enum Error {
     /// A driver call failed, or the device cannot be opened.
     #[error("{0}")]
     Device(String),
+    #[error("the compilation was interrupted")]
+    Interrupted,
     #[error("internal compiler error, which is a bug in fieldnote: {0}")]
     Internal(String),
 }

@@ -25,14 +25,18 @@ thread_local! {
 /// earlier ones first thing in `work`: then none falls in between.
 pub fn watching<R>(work: impl FnOnce() -> R) -> R {
     listen();
-    let outer = WATCHED_SINCE.replace(Some(COUNT.load(Relaxed)));
-    let result = work();
-    WATCHED_SINCE.set(outer);
-    result
+    struct Restore(Option<u32>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            WATCHED_SINCE.set(self.0);
+        }
+    }
+    let _restore = Restore(WATCHED_SINCE.replace(Some(COUNT.load(Relaxed))));
+    work()
 }
 
 /// The count from which a launch that starts now is interrupted.
-pub(crate) fn baseline() -> u32 {
+pub fn baseline() -> u32 {
     WATCHED_SINCE.get().unwrap_or_else(|| COUNT.load(Relaxed))
 }
 

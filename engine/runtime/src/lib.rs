@@ -18,6 +18,7 @@ mod patch;
 mod report;
 mod session;
 mod tensor;
+mod workers;
 
 pub use cache::Provenance;
 pub use copy::{HostView, Shared};
@@ -32,3 +33,4 @@ pub use patch::Patch;
 pub use report::{Event, Origin, Reports, TaskOrigin};
 pub use session::{Options, Session};
 pub use tensor::{Allocation, Tensor};
+pub use workers::pause_compilation;

@@ -34,6 +34,16 @@ impl Session {
         Session { device, turn: Mutex::new((options.random_seed, 0)), options, copiers: Copiers::default() }
     }
 
+    /// In a forked child, the session that takes this one's place. It goes on with the random numbers unless a launch is running.
+    pub fn for_child(&self) -> Session {
+        let child = Session::new(self.device.clone(), self.options.clone());
+        // Releasing the lock could wait for a thread that a fork left behind.
+        if let Some(turn) = self.turn.try_lock() {
+            child.set_random_state(*parking_lot::MutexGuard::leak(turn));
+        }
+        child
+    }
+
     pub fn device(&self) -> &Arc<dyn Device> {
         &self.device
     }

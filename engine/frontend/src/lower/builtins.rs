@@ -45,7 +45,8 @@ impl<'py> Lowerer<'_, 'py> {
         keywords: &Keywords<'py>,
     ) -> PyResult<Option<Val<'py>>> {
         let py = self.py;
-        let text = |name| callee.getattr_opt(name).map(|it| it.map(|it| it.to_string()).unwrap_or_default());
+        let text =
+            |name| callee.getattr_opt(name).map(|it| it.and_then(|it| it.extract::<String>().ok()).unwrap_or_default());
         let module = if foreign::is_numpy(callee, "ufunc") { "numpy".into() } else { text(intern!(py, "__module__"))? };
         let name = text(intern!(py, "__name__"))?;
         if module == "builtins"

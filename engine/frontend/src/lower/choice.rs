@@ -4,6 +4,7 @@ use fieldnote_ir::{Ty, Value};
 use pyo3::prelude::*;
 
 use super::Lowerer;
+use crate::limits::with_stack;
 use crate::math::{Binary, Mat, Num};
 use crate::syntax::{Expr, Span};
 use crate::value::{Record, Val};
@@ -17,7 +18,7 @@ impl<'py> Lowerer<'_, 'py> {
         mut side: impl FnMut(&mut Self, bool) -> PyResult<Val<'py>>,
     ) -> PyResult<Val<'py>> {
         if let Some(holds) = condition.truth() {
-            return side(self, holds);
+            return with_stack(|| side(self, holds));
         }
         let mut arm = |this: &mut Self, first| {
             this.nested(|this| {
@@ -89,7 +90,7 @@ impl<'py> Lowerer<'_, 'py> {
         }
         self.at(first.span);
         if let Val::Mat(_) = value {
-            let other = self.logic(is_and, rest)?;
+            let other = with_stack(|| self.logic(is_and, rest))?;
             let truths = [value, other].map(|side| self.binary(Binary::Ne, &side, &Num::int(0).into()));
             let [a, b] = truths;
             return self.binary(if is_and { Binary::And } else { Binary::Or }, &a?, &b?);

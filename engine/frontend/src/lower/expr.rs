@@ -6,6 +6,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 
 use super::{Lowerer, Staged};
+use crate::limits::with_stack;
 use crate::math::{Binary, Num, Origin, Unary};
 use crate::syntax::{Clause, Comparison, Expr, ExprKind, Name, Span};
 use crate::value::Val;
@@ -32,7 +33,11 @@ impl<'py> Lowerer<'_, 'py> {
                 },
                 Ok,
             ),
-            _ => stacker::maybe_grow(256 << 10, 4 << 20, || self.compound(expr)),
+            ExprKind::Attribute(..) | ExprKind::Subscript(..) => with_stack(|| self.compound(expr)),
+            _ => {
+                let value = with_stack(|| self.compound(expr))?;
+                self.spend(0).and_then(|()| value.require_bounded()).map(|()| value)
+            }
         }
     }
 
@@ -253,6 +258,9 @@ impl<'py> Lowerer<'_, 'py> {
                 let (left, right) = (self.concrete(left)?, self.concrete(right)?);
                 if [&left, &right].iter().all(|side| side.shape().is_some() || side.items().is_some()) {
                     let (a, b) = (self.math.matrix(&left)?, self.math.matrix(&right)?);
+                    if op == Binary::MatMul {
+                        self.spend(a.items.len() * b.shape.size().1)?;
+                    }
                     return Ok(self.math.combine(op, &a, &b)?.into());
                 }
             }
@@ -305,7 +313,7 @@ impl<'py> Lowerer<'_, 'py> {
             return Ok(holds);
         }
         if let Val::Mat(_) = holds {
-            let others = self.chain(&right, rest, span)?;
+            let others = with_stack(|| self.chain(&right, rest, span))?;
             return self.binary(Binary::And, &holds, &others);
         }
         let truth = self.truth(&holds)?;

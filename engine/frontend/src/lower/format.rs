@@ -71,7 +71,7 @@ impl<'py> Lowerer<'_, 'py> {
                     &[value.clone(), Val::constant(PyString::new(self.py, spec))],
                     &Vec::new(),
                 )?;
-                return Ok(text(&shown.to_python(self.py)?.to_string()));
+                return Ok(text(shown.to_python(self.py)?.str()?.to_str()?));
             }
         };
         let mut pieces = text(brackets[0]);
@@ -89,7 +89,7 @@ impl<'py> Lowerer<'_, 'py> {
             return Ok(Piece::Value(value, format_for(spec, self.math.ty(number))?));
         }
         if as_python && spec.is_empty() {
-            return Ok(Piece::Text(number.to_python(self.py)?.to_string()));
+            return Ok(Piece::Text(number.to_python(self.py)?.str()?.extract()?));
         }
         let ty = match number.as_int() {
             Some(value) if !spec.ends_with(['f', 'F', 'e', 'E', 'g', 'G']) => {
@@ -107,8 +107,9 @@ impl<'py> Lowerer<'_, 'py> {
 
     pub(super) fn print(&mut self, args: &[Val<'py>], keywords: Keywords<'py>) -> PyResult<Val<'py>> {
         let options = library::bind("print", &["sep?", "end?", "flush?"], Vec::new(), keywords)?;
-        let option =
-            |at: usize, default: &str| Piece::Text(options[at].text().map_or(default.into(), |text| text.to_string()));
+        let option = |at: usize, default: &str| {
+            Piece::Text(options[at].text().map_or(default.into(), |text| text.to_string_lossy().into()))
+        };
         let mut pieces = Vec::new();
         for (position, arg) in args.iter().enumerate() {
             pieces.extend((position > 0).then(|| option(0, " ")));
@@ -145,7 +146,11 @@ impl<'py> Lowerer<'_, 'py> {
                         &Vec::new(),
                     )?;
                 }
-                pieces = self.pieces(&value, &spec.map(|spec| spec.to_string()).unwrap_or_default(), true)?;
+                pieces = self.pieces(
+                    &value,
+                    &spec.map(|spec| spec.extract::<String>()).transpose()?.unwrap_or_default(),
+                    true,
+                )?;
             }
             _ => unreachable!("the caller checked"),
         }
@@ -198,7 +203,7 @@ impl<'py> Lowerer<'_, 'py> {
             return self.python_operator("mod", &[template.clone(), values.clone()]);
         }
         let mut values = if let Val::Tuple(items) = values { items.to_vec() } else { vec![values.clone()] }.into_iter();
-        let (template, mut pieces) = (template.to_python(self.py)?.to_string(), Vec::new());
+        let (template, mut pieces) = (template.to_python(self.py)?.extract::<String>()?, Vec::new());
         let mut rest = &*template;
         while let Some((text, after)) = rest.split_once('%') {
             let length =

@@ -10,9 +10,10 @@ use rustc_hash::FxHashMap;
 use super::arrays::Elements;
 use super::choice::fill;
 use super::observe::is_constant;
-use super::{Flow, Frame, Lowerer, MAX_INLINE_DEPTH, Staged};
+use super::{Flow, Frame, Lowerer, Staged};
 use crate::guards::Register;
 use crate::library::Keywords;
+use crate::limits::MAX_INLINE_DEPTH;
 use crate::math::{Num, Origin, Shape};
 use crate::objects::{ArrayType, Function, Parameter, Passing, Role, helper};
 use crate::sites::Call;
@@ -202,6 +203,7 @@ impl<'py> Lowerer<'_, 'py> {
                 fail!(TaichiSyntaxError, "argument `{}` is passed by reference, so it must be a variable", name.text)
             }
             Passing::Array(class) => return check_array(class, &name.text, &value).map(|()| value),
+            Passing::Untyped if let Some(copy) = self.copy_if_large(&value) => return Ok(copy),
             Passing::Untyped => self.load(value)?,
             Passing::Scalar(_) | Passing::Compound => {
                 let value = self.load(value)?;

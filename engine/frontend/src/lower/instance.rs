@@ -104,7 +104,7 @@ impl<'py> Lowerer<'_, 'py> {
                 "a Python object cannot be changed under a run-time condition or loop: make its class a @ti.dataclass"
             );
         }
-        let (mut attributes, name) = (instance.attributes.borrow_mut(), key.to_string());
+        let (mut attributes, name) = (instance.attributes.borrow_mut(), key.to_str()?.to_owned());
         match attributes.iter_mut().find(|(known, _)| *known == *name) {
             Some(attribute) => attribute.1 = value.clone(),
             None => attributes.push((key, value.clone())),

@@ -8,6 +8,7 @@ use pyo3::types::PyRange;
 use super::arrays::Array;
 use super::{Enclosing, Flow, Lowerer, Staged};
 use crate::defaults;
+use crate::limits::MAX_LOOP_NESTING;
 use crate::math::{Binary, Mat, Num, Origin, Unary, promote};
 use crate::sites::{Note, Piece};
 use crate::syntax::{Expr, ExprKind, Span, Stmt};
@@ -345,7 +346,13 @@ impl<'py> Lowerer<'_, 'py> {
         emit: impl FnOnce(&mut fieldnote_ir::Builder, Block),
     ) -> PyResult<()> {
         self.frame().loops.push(Enclosing::Loop { parallel, exits: [None; 2] });
+        let outer = (self.open_loops, self.jumps);
+        self.open_loops += 1;
+        if self.open_loops > MAX_LOOP_NESTING {
+            fail!(TaichiCompilationError, "loops are nested more than {MAX_LOOP_NESTING} deep");
+        }
         let (mut block, ()) = self.nested(body)?;
+        (self.open_loops, self.jumps) = outer;
         if self.nesting == 0 {
             self.block_dim = Val::None;
         }

@@ -29,6 +29,7 @@ pub use arrays::ArraySignature;
 
 use crate::error::*;
 use crate::guards::{Guards, Register, Roots, Storages};
+use crate::limits::{MAX_NESTING, MAX_OPERATIONS, MAX_UNROLLED, with_stack};
 use crate::math::{Emitter, Math, Num, Shape};
 use crate::objects::{Function, Parameter, Passing, Role};
 use crate::sites::{Note, Piece, SiteInfo, Sites};
@@ -38,13 +39,6 @@ use crate::value::{Record, Val};
 use arrays::Array;
 use loops::Space;
 use place::Place;
-
-/// A kernel may grow to this many IR values as its static loops are unrolled and its calls inlined.
-pub const MAX_VALUES: usize = 4_000_000;
-/// Static loops and comprehensions may make this many rounds in all.
-pub const MAX_UNROLLED: usize = 1_000_000;
-/// Inlined calls may nest this deep.
-pub const MAX_INLINE_DEPTH: usize = 200;
 
 /// The values that exist only during lowering.
 pub enum Staged<'py> {
@@ -155,6 +149,11 @@ struct Lowerer<'a, 'py> {
     /// Whether this is inside the arguments of `ti.static`.
     in_static: bool,
     unrolled: usize,
+    /// The accesses and products so far, which cost time whether or not they make an IR value.
+    operations: usize,
+    /// How many run-time loops are open, and how many jumps their bodies have made. Each nests the code after it.
+    open_loops: usize,
+    jumps: usize,
     reader: observe::Reader<'a, 'py>,
     bindings: Vec<(Binding, String)>,
     /// For each of [`Storages`], its array and its number among the bindings.
@@ -175,6 +174,9 @@ pub fn lower(roots: &Roots, arrays: &[ArraySignature], changing: &[String], debu
         block_dim: Val::None,
         in_static: false,
         unrolled: 0,
+        operations: 0,
+        open_loops: 0,
+        jumps: 0,
         reader: observe::Reader::new(roots, changing),
         bindings: Vec::new(),
         fields: Vec::new(),
@@ -243,14 +245,23 @@ impl<'py> Lowerer<'_, 'py> {
     /// Counts one more round of a static loop against the limits.
     fn unroll(&mut self, rounds: usize) -> PyResult<()> {
         self.unrolled = self.unrolled.saturating_add(rounds);
-        if self.unrolled > MAX_UNROLLED || self.math.builder().values.len() > MAX_VALUES {
+        self.spend(0)?;
+        self.py.check_signals()
+    }
+
+    /// Counts operations that are about to be made, and fails if the kernel is then too large.
+    fn spend(&mut self, more: usize) -> PyResult<()> {
+        self.operations += more;
+        let operations = self.operations + self.math.builder().values.len();
+        if self.unrolled > MAX_UNROLLED || operations > MAX_OPERATIONS {
             fail!(
                 TaichiCompilationError,
                 "the kernel is too large once it is unrolled: the limits are {MAX_UNROLLED} rounds of static loops \
-                 and inlined calls, and {MAX_VALUES} operations. Use a loop without ti.static."
+                 and inlined calls, and {MAX_OPERATIONS} operations. Use a loop without ti.static, or a field for a \
+                 large matrix."
             );
         }
-        self.py.check_signals()
+        Ok(())
     }
 
     fn kernel(
@@ -317,10 +328,17 @@ impl<'py> Lowerer<'_, 'py> {
 
     /// Lowers into a block of its own, at one more level of run-time control flow.
     fn nested<T>(&mut self, lower: impl FnOnce(&mut Self) -> PyResult<T>) -> PyResult<(fieldnote_ir::Block, T)> {
+        if self.depth + self.jumps >= MAX_NESTING {
+            fail!(
+                TaichiCompilationError,
+                "branches and loops are nested more than {MAX_NESTING} deep, counting each elif, and, or, break and \
+                 continue as a level"
+            );
+        }
         let variables = self.frame().variables.len();
         self.math.builder().open();
         (self.depth, self.nesting) = (self.depth + 1, self.nesting + 1);
-        let result = lower(self)?;
+        let result = with_stack(|| lower(self))?;
         (self.depth, self.nesting) = (self.depth - 1, self.nesting - 1);
         self.frame().variables.truncate(variables);
         Ok((self.math.builder().close(Vec::new()), result))

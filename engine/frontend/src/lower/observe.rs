@@ -12,6 +12,7 @@ use super::{Lowerer, Staged};
 use crate::foreign;
 use crate::guards::{self, Expect, Guards, Operand, Read, Register, Roots, Step, Storages};
 use crate::library::Keywords;
+use crate::limits::MAX_VALUE_DEPTH;
 use crate::math::live::can_be_live;
 use crate::math::{Mat, Num, Origin, Shape};
 use crate::objects::{
@@ -94,9 +95,13 @@ fn is_trusted(module: PyResult<Any>) -> bool {
 
 /// Whether an object can never change, and is harmless to keep alive.
 pub fn is_constant(object: &Any) -> bool {
+    is_constant_within(object, MAX_VALUE_DEPTH)
+}
+
+fn is_constant_within(object: &Any, levels: usize) -> bool {
     let py = object.py();
     if let Ok(tuple) = object.cast_exact::<PyTuple>() {
-        return tuple.iter().all(|item| is_constant(&item));
+        return levels > 0 && tuple.iter().all(|item| is_constant_within(&item, levels - 1));
     }
     if object.is_instance_of::<PyModule>() {
         return is_trusted(object.getattr(intern!(py, "__name__")));
@@ -420,7 +425,7 @@ impl<'py> Lowerer<'_, 'py> {
 
     /// Replaces Python's lists and NumPy's arrays, at any depth, with the language's own lists and numbers.
     pub(super) fn concrete(&mut self, value: &Val<'py>) -> PyResult<Val<'py>> {
-        self.concrete_within(value, 32)
+        self.concrete_within(value, MAX_VALUE_DEPTH)
     }
 
     fn concrete_within(&mut self, value: &Val<'py>, levels: usize) -> PyResult<Val<'py>> {

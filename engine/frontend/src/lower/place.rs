@@ -15,6 +15,9 @@ use crate::value::Val;
 /// A value of up to this many components stays in registers, unless its variable is written to.
 const SMALL: usize = 16;
 
+/// One of more than this many is copied in a loop, since compilers are slow on so long a run of accesses.
+const LARGE: usize = 1024;
+
 /// A scalar, vector or matrix in memory.
 #[derive(Clone)]
 pub struct Place {
@@ -78,6 +81,7 @@ impl<'py> Lowerer<'_, 'py> {
         mut access: impl FnMut(&mut Builder, ir::Place, usize) -> Num,
     ) -> PyResult<Mat> {
         let (_, shape) = target.layout().expect("the caller checked");
+        self.spend(shape.count())?;
         let emitter = self.math.emitter();
         Mat::build(shape, |position| {
             let (place, within) = match target {
@@ -216,6 +220,25 @@ impl<'py> Lowerer<'_, 'py> {
             Num::int(0)
         })?;
         Ok(place)
+    }
+
+    /// A new variable that holds a copy of a [`LARGE`] one.
+    pub(super) fn copy_if_large(&mut self, value: &Val<'py>) -> Option<Val<'py>> {
+        let (Staged::Place(from), b) = (value.staged()?, self.math.builder()) else { return None };
+        if from.shape.count() <= LARGE || !b.is_local(from.array) || !from.indices.is_empty() {
+            return None;
+        }
+        let (to, zero) = (b.local(from.ty, &from.shape.dims()), b.int(Ty::I32, 0));
+        let ranges = Vec::from_iter(b.arrays[to].axes.clone().iter().map(|axis| b.range(zero, axis.extent)));
+        let place = |array| ir::Place::new(array, ranges.iter().map(|range| range.index));
+        ranges.iter().for_each(|_| b.open());
+        let element = b.load(place(from.array));
+        b.store(place(to), element);
+        for &range in ranges.iter().rev() {
+            let body = b.close(Vec::new());
+            b.repeat(Some(range), body);
+        }
+        Some(Staged::Place(Place::whole(to, from.ty, from.shape)).into())
     }
 
     /// Gives each number in a value its type and, if asked, a variable. All else stays a compile-time value.

@@ -7,6 +7,7 @@ use fieldnote_ir::{Cause, Ty};
 use pyo3::prelude::*;
 
 use super::{Enclosing, Flow, Lowerer, Variable};
+use crate::limits::with_stack;
 use crate::math::{Binary, Shape};
 use crate::objects::Role;
 use crate::sites::{Note, Piece};
@@ -17,7 +18,7 @@ use crate::value::Val;
 fn may_return(body: &[Stmt]) -> bool {
     body.iter().any(|stmt| match &stmt.kind {
         StmtKind::Return(_) => true,
-        StmtKind::If { then, otherwise, .. } => may_return(then) || may_return(otherwise),
+        StmtKind::If { then, otherwise, .. } => with_stack(|| may_return(then) || may_return(otherwise)),
         StmtKind::For { body, .. } | StmtKind::While { body, .. } => may_return(body),
         _ => false,
     })
@@ -28,7 +29,7 @@ impl<'py> Lowerer<'_, 'py> {
     pub(super) fn block(&mut self, body: &[Stmt]) -> PyResult<Flow<'py>> {
         let (variables, mut flow) = (self.frame().variables.len(), Flow::Next);
         for (position, stmt) in body.iter().enumerate() {
-            flow = stacker::maybe_grow(256 << 10, 4 << 20, || self.statement(stmt, &body[position + 1..]))?;
+            flow = with_stack(|| self.statement(stmt, &body[position + 1..]))?;
             if !matches!(flow, Flow::Next) {
                 break;
             }
@@ -218,6 +219,7 @@ impl<'py> Lowerer<'_, 'py> {
             (Val::Dict(a), Val::Dict(b)) => Rc::ptr_eq(a, b),
             _ => false,
         };
+        value.require_bounded()?;
         if value.any(&is_container) {
             fail!(TaichiSyntaxError, "a list or dict cannot contain itself");
         }
@@ -375,6 +377,7 @@ impl<'py> Lowerer<'_, 'py> {
             ),
             Enclosing::Loop { exits, .. } => *exits[exit].get_or_insert(fresh),
         };
+        self.jumps += 1;
         self.math.builder().leave(label);
         Ok(Flow::Left)
     }

@@ -79,7 +79,10 @@ impl Passing {
         if let Some(element) = DataType::parse(annotation)? {
             return Ok(Some(Passing::Scalar(element)));
         }
-        let marker = annotation.getattr_opt(intern!(annotation.py(), "_passing"))?.map(|marker| marker.to_string());
+        let marker = annotation
+            .getattr_opt(intern!(annotation.py(), "_passing"))?
+            .map(|marker| marker.extract::<String>())
+            .transpose()?;
         Ok(match marker.as_deref() {
             Some("template") => Some(Passing::Template),
             Some("reference") => Some(Passing::Reference),

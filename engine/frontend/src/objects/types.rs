@@ -7,6 +7,7 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyString, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit};
 
 use super::{Matrix, arguments};
+use crate::limits::MAX_VALUE_DEPTH;
 use crate::math::{Math, Shape};
 use crate::types::Type;
 use crate::value::Val;
@@ -209,19 +210,32 @@ pub struct StructType {
     pub members: Vec<(Py<PyString>, Py<PyAny>)>,
     #[pyo3(get)]
     pub methods: Py<PyDict>,
+    /// How many levels of structs it has, and how many scalars.
+    size: (usize, usize),
 }
 
 #[pymethods]
 impl StructType {
     #[new]
     fn new(name: String, members: &Bound<PyDict>, methods: Py<PyDict>) -> PyResult<Self> {
-        let checked = members.iter().map(|(key, ty)| match Type::parse(&ty)? {
-            Some(Type::Tuple(_)) | None => {
-                fail!(PyValueError, "Invalid data type {} of member '{key}'", ty.repr()?)
-            }
-            Some(_) => Ok((PyString::intern(key.py(), key.extract()?).unbind(), ty.unbind())),
-        });
-        Ok(StructType { name, members: checked.collect::<PyResult<_>>()?, methods })
+        let (mut checked, mut size) = (Vec::new(), (0, 0));
+        for (key, ty) in members {
+            let (depth, scalars) = match Type::parse(&ty)? {
+                Some(Type::Struct(inner)) => inner.get().size,
+                Some(Type::Numeric(_, shape)) => (0, shape.count()),
+                _ => fail!(PyValueError, "Invalid data type {} of member '{key}'", ty.repr()?),
+            };
+            size = (size.0.max(depth + 1), size.1 + scalars.max(1));
+            checked.push((PyString::intern(key.py(), key.extract()?).unbind(), ty.unbind()));
+        }
+        if size.0 >= MAX_VALUE_DEPTH || size.1 > Shape::LIMIT {
+            fail!(
+                PyValueError,
+                "a struct must have fewer than {MAX_VALUE_DEPTH} levels, and {} scalars at most",
+                Shape::LIMIT
+            );
+        }
+        Ok(StructType { name, members: checked, methods, size })
     }
 
     #[pyo3(signature = (*args, **keywords))]

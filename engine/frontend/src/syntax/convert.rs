@@ -5,12 +5,14 @@ use pyo3::types::PyList;
 use rustc_hash::FxHashMap;
 
 use super::*;
+use crate::limits::{MAX_SYNTAX_DEPTH, with_stack};
 
 type Node<'py> = Bound<'py, PyAny>;
 
 #[derive(Default)]
 pub struct Converter {
     names: FxHashMap<String, Name>,
+    depth: usize,
 }
 
 /// The named field of a node.
@@ -110,7 +112,28 @@ impl Converter {
         }))
     }
 
+    fn deeper<T>(&mut self, node: &Node, convert: fn(&mut Self, &Node) -> PyResult<T>) -> PyResult<T> {
+        self.depth += 1;
+        if self.depth > MAX_SYNTAX_DEPTH {
+            fail!(
+                TaichiSyntaxError,
+                "the function is nested more than {MAX_SYNTAX_DEPTH} deep: split its longest expression"
+            );
+        }
+        let converted = with_stack(|| convert(self, node));
+        self.depth -= 1;
+        converted
+    }
+
     fn stmt(&mut self, node: &Node) -> PyResult<Stmt> {
+        self.deeper(node, Self::any_stmt)
+    }
+
+    fn expr(&mut self, node: &Node) -> PyResult<Expr> {
+        self.deeper(node, Self::any_expr)
+    }
+
+    fn any_stmt(&mut self, node: &Node) -> PyResult<Stmt> {
         let kind = match class(node)?.to_str()? {
             "Expr" => StmtKind::Expr(self.expr(get!(node.value))?),
             "Assign" => StmtKind::Assign {
@@ -169,7 +192,7 @@ impl Converter {
         })
     }
 
-    fn expr(&mut self, node: &Node) -> PyResult<Expr> {
+    fn any_expr(&mut self, node: &Node) -> PyResult<Expr> {
         let kind = match class(node)?.to_str()? {
             "Name" => ExprKind::Name(self.name(get!(node.id))?),
             "Constant" => {

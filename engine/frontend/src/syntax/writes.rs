@@ -1,6 +1,7 @@
 //! Finds the variables that need memory. All others are bound straight to their values, which keeps the IR small.
 
 use super::*;
+use crate::limits::with_stack;
 
 pub fn mark(function: &Definition) {
     Scan { visible: function.params.clone() }.block(&function.body);
@@ -43,7 +44,7 @@ fn is_literal_index(index: &Expr) -> bool {
 impl Scan {
     fn block(&mut self, body: &[Stmt]) {
         let outer = self.visible.len();
-        body.iter().for_each(|stmt| self.stmt(stmt));
+        body.iter().for_each(|stmt| with_stack(|| self.stmt(stmt)));
         self.visible.truncate(outer);
     }
 
@@ -97,7 +98,7 @@ impl Scan {
     }
 
     fn all<'a>(&mut self, exprs: impl IntoIterator<Item = &'a Expr>) {
-        exprs.into_iter().for_each(|expr| self.expr(expr));
+        exprs.into_iter().for_each(|expr| with_stack(|| self.expr(expr)));
     }
 
     fn expr(&mut self, expr: &Expr) {
@@ -121,7 +122,7 @@ impl Scan {
                 self.expr(value);
                 self.target(target);
             }
-            ExprKind::Attribute(a, _) | ExprKind::Unary(_, a) | ExprKind::Starred(a) => self.expr(a),
+            ExprKind::Attribute(a, _) | ExprKind::Unary(_, a) | ExprKind::Starred(a) => self.all([&**a]),
             ExprKind::Formatted { value, .. } => self.expr(value),
             ExprKind::Binary(_, a, b) => self.all([&**a, b]),
             ExprKind::Choice { test, then, otherwise } => self.all([&**test, then, otherwise]),
@@ -153,7 +154,9 @@ fn collect_targets(body: &[Stmt], into: &mut Vec<Name>) {
         match &stmt.kind {
             StmtKind::Assign { targets, .. } => targets.iter().for_each(|target| add(target, into)),
             StmtKind::Annotated { target, .. } | StmtKind::Update { target, .. } => add(target, into),
-            StmtKind::If { then, otherwise, .. } => [then, otherwise].iter().for_each(|arm| collect_targets(arm, into)),
+            StmtKind::If { then, otherwise, .. } => {
+                [then, otherwise].iter().for_each(|arm| with_stack(|| collect_targets(arm, into)))
+            }
             StmtKind::For { body, .. } | StmtKind::While { body, .. } => collect_targets(body, into),
             _ => {}
         }

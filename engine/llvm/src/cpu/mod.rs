@@ -14,7 +14,6 @@ use std::sync::Arc;
 use fieldnote_ir::Program;
 use fieldnote_runtime::host::{self, HostMemory};
 use fieldnote_runtime::{Arch, Code, CompileOptions, Compiled, Device, DeviceInfo, Memory, Result, build_id};
-use inkwell::context::Context;
 use inkwell::targets::{FileType, TargetMachine};
 use parking_lot::Mutex;
 
@@ -67,17 +66,8 @@ impl Cpu {
         let (program, manifest, private) = schedule::schedule(task, &self.processor, options);
         let idle = self.idle_machines.lock().pop();
         let machine = idle.map_or_else(|| Machine::new(TRIPLE, &self.model, &self.features), Ok)?;
-        let context = Context::create();
-        let module = context.create_module("");
-        machine.prepare(&module);
-        emit(
-            &context,
-            &module,
-            jit::ENTRY,
-            &program,
-            &Settings { register_bits: self.processor.register_bits, private },
-        );
-        let output = machine.compile(&module, kind)?;
+        let settings = Settings { register_bits: self.processor.register_bits, private };
+        let output = machine.compile(kind, |context, module| emit(context, module, jit::ENTRY, &program, &settings))?;
         self.idle_machines.lock().push(machine);
         Ok((manifest, output))
     }

@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use fieldnote_passes::gpu::{Kernel, Space, Target};
 use fieldnote_runtime::gpu::{self, Capabilities, Gpu, Simulator};
 use fieldnote_runtime::{Arch, Error, Result, host};
-use inkwell::context::Context;
 use inkwell::targets::FileType;
 
 use crate::emit::thread;
@@ -102,11 +101,9 @@ fn translate(kernel: &Kernel, Generation { capability, ptx }: Generation) -> Res
         )));
     }
     let machine = Machine::new("nvptx64-nvidia-cuda", &format!("sm_{capability}"), &format!("+ptx{ptx}"))?;
-    let context = Context::create();
-    let module = context.create_module("");
-    machine.prepare(&module);
-    thread::emit(&context, &module, &ENTRY.to_string_lossy(), kernel);
-    let mut ptx = machine.compile(&module, FileType::Assembly)?;
+    let entry = ENTRY.to_string_lossy();
+    let mut ptx =
+        machine.compile(FileType::Assembly, |context, module| thread::emit(context, module, &entry, kernel))?;
     ptx.retain(|&byte| byte != 0);
     Ok(ptx)
 }

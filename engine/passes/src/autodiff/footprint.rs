@@ -3,7 +3,7 @@
 use fieldnote_ir::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::order::{Access, Level, Order};
+use super::order::{Access, Directory, Level, Order};
 use super::{Extent, Obstacle, Outcome};
 
 /// The least and the greatest value of an integer.
@@ -84,8 +84,9 @@ impl Footprint {
         }
 
         let (mut footprint, mut known) = (survey.footprint, FxHashSet::default());
+        let directory = Directory::of(writes.iter().map(|&(writer, _)| writer).enumerate());
         for &(reader, need) in &needs {
-            for &(writer, write) in &writes {
+            for (writer, write) in directory.near(program, reader).into_iter().map(|number| writes[number]) {
                 let Some((need, write)) = need.zip(write) else {
                     if overwrites(&order, reader, writer) {
                         return Err((Obstacle::SharedVariable, reader.inst.site));

@@ -23,11 +23,56 @@ pub(super) struct Access<'a> {
     pub path: Vec<Level>,
     number: usize,
     indices: Vec<Linear>,
+    /// For each index that no serial loop changes: a number for its terms, and its constant.
+    pattern: Vec<Option<(usize, i64)>>,
 }
 
 impl Access<'_> {
     pub fn writes(&self) -> bool {
         self.inst.op.written().is_some()
+    }
+}
+
+type Shelf = BTreeMap<Vec<i64>, Vec<usize>>;
+
+/// Accesses, sorted so that those that can never reach one element are not compared.
+#[derive(Default)]
+pub(super) struct Directory {
+    /// By array and the terms of the pattern, and then by its constants.
+    shelves: BTreeMap<(ArrayId, Vec<Option<usize>>), Shelf>,
+}
+
+impl Directory {
+    pub fn of<'a>(accesses: impl IntoIterator<Item = (usize, &'a Access<'a>)>) -> Directory {
+        let mut directory = Directory::default();
+        for (number, access) in accesses {
+            let kinds = access.pattern.iter().map(|index| index.map(|(terms, _)| terms)).collect();
+            let shelf = directory.shelves.entry((access.place.array, kinds)).or_default();
+            shelf
+                .entry(access.pattern.iter().flatten().map(|&(_, constant)| constant).collect())
+                .or_default()
+                .push(number);
+        }
+        directory
+    }
+
+    /// The numbers of all the accesses that may reach the element of this one, and some others, in order.
+    pub fn near(&self, program: &Program, access: &Access) -> Vec<usize> {
+        let mut found = Vec::new();
+        for ((_, kinds), shelf) in
+            self.shelves.iter().filter(|((array, _), _)| program.may_overlap(*array, access.place.array))
+        {
+            let own = |(kind, index): (&Option<usize>, &Option<(usize, i64)>)| {
+                kind.map(|kind| index.filter(|&(terms, _)| terms == kind).map(|(_, constant)| constant))
+            };
+            let constants: Option<Vec<i64>> = kinds.iter().zip(&access.pattern).filter_map(own).collect();
+            match constants.filter(|_| kinds.len() == access.pattern.len()) {
+                Some(constants) => found.extend(shelf.get(&constants).into_iter().flatten()),
+                None => found.extend(shelf.values().flatten()),
+            }
+        }
+        found.sort_unstable();
+        found
     }
 }
 
@@ -57,13 +102,14 @@ pub(super) struct Order<'a> {
     /// How many blocks enclose each value's definition.
     pub depth: SecondaryMap<Value, usize>,
     forms: FxHashMap<Value, Linear>,
+    kinds: FxHashMap<BTreeMap<Value, i64>, usize>,
     count: usize,
 }
 
 impl<'a> Order<'a> {
     pub fn of(program: &'a Program) -> Order<'a> {
         let (accesses, depth, forms) = (Vec::new(), SecondaryMap::new(), FxHashMap::default());
-        let mut order = Order { program, accesses, depth, forms, count: 0 };
+        let mut order = Order { program, accesses, depth, forms, kinds: FxHashMap::default(), count: 0 };
         order.block(&program.body, &mut Vec::new());
         order
     }
@@ -81,8 +127,15 @@ impl<'a> Order<'a> {
                 self.forms.extend(form.map(|form| (inst.results[0], form)));
             }
             if let Some(place) = inst.op.place() {
-                let indices = place.indices.iter().map(|&index| self.form(index)).collect();
-                self.accesses.push(Access { inst, place, path: path.clone(), number, indices });
+                let indices: Vec<Linear> = place.indices.iter().map(|&index| self.form(index)).collect();
+                let steady = path.iter().take_while(|level| !matches!(level, Level::Serial(..))).count();
+                let mut describe = |form: &Linear| {
+                    let next = self.kinds.len();
+                    let is_steady = form.terms.keys().all(|&term| self.depth[term] <= steady);
+                    is_steady.then(|| (*self.kinds.entry(form.terms.clone()).or_insert(next), form.constant))
+                };
+                let pattern = indices.iter().map(&mut describe).collect();
+                self.accesses.push(Access { inst, place, path: path.clone(), number, indices, pattern });
             }
             for (arm, inner) in inst.op.blocks().iter().enumerate() {
                 path.push(match &inst.op {
@@ -119,6 +172,11 @@ impl<'a> Order<'a> {
             },
             _ => None,
         }
+    }
+
+    /// The writes, by their positions in `accesses`.
+    pub fn writes(&self) -> Directory {
+        Directory::of(self.accesses.iter().enumerate().filter(|(_, access)| access.writes()))
     }
 
     /// Whether `second` may reach the element of `first` after it.

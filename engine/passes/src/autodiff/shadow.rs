@@ -19,19 +19,24 @@ pub(super) fn forward_stores(program: Program) -> Program {
     for access in order.accesses.iter().filter(|access| !program.is_local(access.place.array)) {
         alike.entry((stage(access), access.place)).or_default().push(access);
     }
-    let mut overwritten = FxHashMap::default();
+    let (mut overwritten, directory) = (FxHashMap::default(), order.writes());
+    let near = |access: &Access| directory.near(&program, access).into_iter().map(|number| &order.accesses[number]);
+    // If no write may follow a load, memory keeps all that the gradient needs of the array.
+    let is_overwritten = |array: ArrayId| {
+        let mut loads = order.accesses.iter().filter(|access| access.place.array == array && !access.writes());
+        loads.any(|load| near(load).any(|write| write.place.array == array && order.may_follow(load, write)))
+    };
     for access in &order.accesses {
         let key = (stage(access), access.place);
         let Some(group) = alike.remove(&key) else { continue };
         let (writes, loads): (Vec<&Access>, Vec<&Access>) = group.iter().partition(|access| access.writes());
         // In serial code, a parallel loop may come between two accesses.
-        let rivals = order.accesses.iter().filter(|other| {
-            other.writes() && (stage(other), other.place) != key && (key.0.is_none() || stage(other) == key.0)
-        });
+        let rivals = near(access)
+            .filter(|other| (stage(other), other.place) != key && (key.0.is_none() || stage(other) == key.0));
         let meets = |rival: &Access| group.iter().any(|it| order.may_follow(it, rival) || order.may_follow(rival, it));
         if access.place.indices.iter().all(|&index| order.depth[index] <= usize::from(key.0.is_some()))
             && loads.iter().any(|load| writes.iter().any(|write| order.may_follow(write, load)))
-            && *overwritten.entry(access.place.array).or_insert_with(|| is_overwritten(&order, access.place.array))
+            && *overwritten.entry(access.place.array).or_insert_with(|| is_overwritten(access.place.array))
             && !rivals.into_iter().any(meets)
         {
             chosen.entry(key.0).or_default().push(access.place.clone());
@@ -52,13 +57,6 @@ pub(super) fn forward_stores(program: Program) -> Program {
     }
     b.body = follow(&mut b, body, chosen.get(&None).map_or(&[], Vec::as_slice));
     b.into_program()
-}
-
-/// Whether a write may follow a load. If none does, memory keeps all that the gradient needs of the array.
-fn is_overwritten(order: &Order, array: ArrayId) -> bool {
-    let (writes, loads): (Vec<&Access>, Vec<&Access>) =
-        order.accesses.iter().filter(|access| access.place.array == array).partition(|access| access.writes());
-    loads.iter().any(|load| writes.iter().any(|write| order.may_follow(load, write)))
 }
 
 /// Loads each place once, before its first access. The writes stay, and also go to the variable that loads now read.

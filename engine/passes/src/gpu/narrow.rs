@@ -141,7 +141,9 @@ fn to_half<'a, 'b>(x: Term<'a, 'b>, converts: bool) -> Term<'a, 'b> {
     if converts {
         return x.cast(Ty::F16).bitcast(Ty::U16).cast(Ty::U32);
     }
-    let (bits, size) = (x.bitcast(Ty::U32), x.abs().bitcast(Ty::U32));
+    // Drivers drop `abs` from a square root, which may be -0.
+    let bits = x.bitcast(Ty::U32);
+    let size = bits & 0x7FFF_FFFF;
     let normal = (size + (0xFFF - REBIAS) + ((size >> 13) & 1)) >> 13;
     // The last place of 0.5 is that of a subnormal half.
     let subnormal = (x.abs() + 0.5).bitcast(Ty::U32) - i64::from(0.5f32.to_bits());

@@ -272,7 +272,7 @@ fn specialise(engine: &Engine, roots: &Roots, call: &mut Call, changing: &[Strin
     if engine.print_ir {
         py.import("builtins")?.call_method1("print", (program.to_string(),))?;
     }
-    let (origin, derivable) = (Arc::new(Origin { sites, names }), Derivable::new(program.clone()));
+    let (origin, derivable) = (Arc::new(Origin { sites, names }), Derivable::new(&program));
     call.storages = storages;
     let (program, parts) = call.memories.expand(program, engine)?;
     let executable = py.detach(|| engine.session.compile(program, origin.clone())).map_err(|error| match error {

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod dlpack;
+mod fork;
 mod gradient;
 mod kernel;
 mod launch;
@@ -97,6 +98,8 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(stop, module)?)?;
     module.add_function(wrap_pyfunction!(sync, module)?)?;
     module.add_function(wrap_pyfunction!(cpu_count, module)?)?;
+    fieldnote_runtime::build_id();
+    fork::register(module.py())?;
     gradient::register(module)?;
     transfer::register(module)
 }

@@ -3,12 +3,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use fieldnote_frontend::error::*;
+use fieldnote_frontend::session::interruption;
 use fieldnote_frontend::sites::{Note, Sites};
 use fieldnote_frontend::storage::out_of_bounds;
 use fieldnote_ir::{Cause, MAX_CALL_DEPTH};
 use fieldnote_runtime::interrupt;
 use fieldnote_runtime::{Event, Reports};
-use pyo3::exceptions::{PyKeyboardInterrupt, PyRecursionError};
+use pyo3::exceptions::PyRecursionError;
 use pyo3::prelude::*;
 
 /// What the runtime hands back with each print and fault.
@@ -55,8 +56,6 @@ fn bounds_message(event: &Event) -> String {
 }
 
 fn fault(py: Python, cause: Cause, event: &Event) -> PyResult<PyErr> {
-    // Python's own handler has the signal too, and decides what it raises.
-
     // A GPU's copies are kernels of the runtime's own, which only an interrupt stops.
     let Some(Origin { sites, .. }) = event.origin.downcast_ref() else { return Ok(interruption(py)) };
     let stack = sites.stack(event.site);
@@ -99,15 +98,11 @@ fn fault(py: Python, cause: Cause, event: &Event) -> PyResult<PyErr> {
     Ok(PyErr::from_value(error.into_value(py).into_bound(py).into_any()))
 }
 
-fn interruption(py: Python) -> PyErr {
-    py.check_signals().err().unwrap_or_else(|| PyKeyboardInterrupt::new_err(()))
-}
-
 /// Fails if an interrupt comes during `work`. Python raises one wherever it next looks, and some of those places, such
 /// as the formatting of an object, can only drop it.
 pub fn unless_interrupted<T>(py: Python, work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
-    interrupt::listen();
-    let before = interrupt::count().load(Relaxed);
-    let result = py.check_signals().and_then(|()| work())?;
-    if interrupt::count().load(Relaxed) == before { Ok(result) } else { Err(interruption(py)) }
+    interrupt::watching(|| {
+        let result = py.check_signals().and_then(|()| work())?;
+        if interrupt::count().load(Relaxed) == interrupt::baseline() { Ok(result) } else { Err(interruption(py)) }
+    })
 }

@@ -20,6 +20,7 @@ use pyo3::prelude::*;
 use super::Results;
 use crate::engine::buffer::HostArray;
 use crate::engine::launch::{Groups, Memories, Specialisation};
+use crate::engine::reports::unless_interrupted;
 use crate::engine::signature::Arguments;
 
 /// For each global array of a kernel, a storage or none.
@@ -33,8 +34,8 @@ pub struct Derivable {
 }
 
 impl Derivable {
-    pub fn new(program: Program) -> Derivable {
-        Derivable { program, analysis: OnceLock::new() }
+    pub fn new(program: &Program) -> Derivable {
+        Derivable { program: with_deep_stack(|| program.clone()), analysis: OnceLock::new() }
     }
 }
 
@@ -225,7 +226,10 @@ impl Operands {
         let storages = self.storages.iter().chain(derivatives.iter().flatten()).cloned().collect();
         let compiled = match variant.compiled.get() {
             Some(compiled) => compiled,
-            None => self.compile(py, engine, variant, &storages).map(|built| variant.compiled.get_or_init(|| built))?,
+            None => {
+                let built = unless_interrupted(py, || self.compile(py, engine, variant, &storages))?;
+                variant.compiled.get_or_init(|| built)
+            }
         };
         self.run(py, engine, compiled, &storages)
     }
@@ -252,7 +256,7 @@ impl Operands {
         let (bindings, mut groups): (Vec<_>, Groups) = arrays.iter().map(binding).unzip();
         let mut memories = Memories::default();
         memories.gather(py, &bindings, storages, &self.arguments)?;
-        let (program, parts) = memories.expand(program.clone(), engine)?;
+        let (program, parts) = memories.expand(with_deep_stack(|| program.clone()), engine)?;
         let executable = py.detach(|| engine.session.compile(program, original.origin.clone())).map_err(raise)?;
         if variant.mode == Mode::Reverse {
             // A gradient writes to no other library's array, and may get a separate copy of each.
