@@ -151,6 +151,9 @@ impl Generator {
                 // Now and then a body is so long that it is cut into functions.
                 let count = if g.rng.u8(..40) == 0 { 90 } else { g.rng.usize(1..8) };
                 let (count, depth) = if is_large { (count, 3) } else { (g.rng.usize(..3), 2) };
+                if g.rng.u8(..3) == 0 {
+                    g.declare();
+                }
                 g.statements(count, depth);
                 g.write_output();
             });
@@ -180,11 +183,7 @@ impl Generator {
     fn statement(&mut self, depth: u32) {
         let (count, is_parallel) = (self.rng.usize(1..4), !self.cell.is_empty());
         match self.rng.u8(..16) {
-            0 | 1 => {
-                let (ty, shape) = (self.pick(&NUMBERS), self.pick(&[&[][..], &[], &[3], &[2, 2], &[7], &[20]]));
-                let variable = self.b.local(ty, shape);
-                self.variables.push(variable);
-            }
+            0 | 1 => self.declare(),
             2..=4 if !self.variables.is_empty() => {
                 let place = self.variable();
                 self.assign(place);
@@ -217,6 +216,17 @@ impl Generator {
                 let value = self.any_value(3);
                 self.values.push(value);
             }
+        }
+    }
+
+    /// A variable, with some of its elements assigned.
+    fn declare(&mut self) {
+        let (ty, shape) = (self.pick(&NUMBERS), self.pick(&[&[][..], &[], &[3], &[2, 2], &[7], &[20]]));
+        let variable = self.b.local(ty, shape);
+        self.variables.push(variable);
+        for _ in 0..self.rng.usize(..3) {
+            let place = self.variable();
+            self.assign(place);
         }
     }
 
@@ -334,7 +344,7 @@ impl Generator {
 
     fn component(&mut self, axis: Axis) -> Value {
         let index =
-            if self.rng.u8(..4) == 0 { self.value(Ty::I32, 1) } else { self.b.int(Ty::I32, self.rng.i128(0..20)) };
+            if self.rng.u8(..3) == 0 { self.value(Ty::I32, 1) } else { self.b.int(Ty::I32, self.rng.i128(0..20)) };
         self.b.binary(BinOp::Mod, index, axis.extent)
     }
 
