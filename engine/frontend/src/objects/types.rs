@@ -321,11 +321,8 @@ impl ArrayType {
     }
 
     fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let dtype = match self.element.zip(self.shape) {
-            None => None,
-            Some((element, Shape::Scalar)) => Some(DataType::of(py, element.resolve()).into_any()),
-            Some((element, shape)) => Some(Bound::new(py, MatrixType { element, shape })?.into_any()),
-        };
-        (dtype, self.ndim, self.clamp, self.is_constant).into_pyobject(py)
+        let dtype = self.element.map(|element| DataType::of(py, element.resolve()));
+        let shape = self.shape.map(|shape| shape.dims().to_vec());
+        (dtype, shape, self.ndim, self.clamp, self.is_constant).into_pyobject(py)
     }
 }
