@@ -218,11 +218,12 @@ impl Matrix {
     /// The same as `to_numpy()`.
     #[getter]
     fn entries<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
-        self.to_numpy(py)
+        self.share(py)
     }
 
     /// The entries as a NumPy array, which shares them. For an element of a field, it is a copy.
-    fn to_numpy<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
+    #[pyo3(name = "to_numpy")]
+    fn share<'py>(&mut self, py: Python<'py>) -> PyResult<Any<'py>> {
         self.cell.array(py, self.dtype)
     }
 

@@ -14,6 +14,7 @@ use crate::value::{Record, Val};
 
 type Any<'py> = Bound<'py, PyAny>;
 
+#[expect(clippy::large_enum_variant, reason = "most members are scalars, and a box would cost each an allocation")]
 pub(super) enum Member {
     /// A scalar, with its type if it has one.
     Scalar(Cell, Option<Ty>),
