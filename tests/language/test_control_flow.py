@@ -173,3 +173,24 @@ def test_a_chain_of_comparisons_stops_at_the_first_that_fails(arch):
         return 0 <= i < 4 < limits[i]
 
     assert [fits(i) for i in (-1, 3, 4)] == [0, 1, 0]
+
+
+def test_an_insertion_sort_in_each_iteration(arch):
+    values = np.random.default_rng(0).integers(0, 30, (70, 7), dtype=np.int32)
+    rows = ti.Vector.field(7, ti.i32, 70)
+    rows.from_numpy(values)
+
+    @ti.kernel
+    def sort():
+        for i in rows:
+            row = rows[i]
+            for k in range(1, 7):
+                value, place = row[k], k
+                while place > 0 and row[place - 1] > value:
+                    row[place] = row[place - 1]
+                    place -= 1
+                row[place] = value
+            rows[i] = row
+
+    sort()
+    assert np.array_equal(rows.to_numpy(), np.sort(values))

@@ -1,5 +1,6 @@
 """Bad programs and bad input end in an exception that shows the user's line, and nothing is lost."""
 
+import contextlib
 import traceback
 
 import fieldnote as ti
@@ -215,3 +216,25 @@ def test_an_integer_variable_warns_when_it_gets_a_float():
     with pytest.warns(UserWarning, match=r"is of type i32.*test_errors.py, line \d+ lose their fractions") as caught:
         assert sloppy(1.5) == 3
     assert [str(warning.message).split()[0] for warning in caught] == ["`total`", "`pair`"]
+
+
+@pytest.mark.parametrize(
+    ("begin", "end", "shift", "done", "culprit"),
+    [(0, 9, 0, 8, 8), (0, 8, 1, 7, 8), (2, 5, -3, 0, -1), (1, 8, 2**31 - 3, 0, 2**31 - 2), (0, 8, 0, 8, None)],
+)
+def test_a_serial_loop_faults_in_the_iteration_that_strays(arch, begin, end, shift, done, culprit):
+    source, target = ti.ndarray(ti.i32, 8), ti.field(ti.i32, 20)
+    source.fill(1)
+
+    @ti.kernel
+    def scan(source: ti.types.ndarray(), begin: int, end: int, shift: int):
+        total = 0
+        ti.loop_config(serialize=True)
+        for i in range(begin, end):
+            total = 2 * total + source[i + shift]
+            target[i] = total
+
+    with pytest.raises(IndexError, match=str(culprit)) if culprit else contextlib.nullcontext():
+        scan(source, begin, end, shift)
+        ti.sync()
+    assert np.count_nonzero(target.to_numpy()) == done

@@ -6,6 +6,7 @@ pub mod autodiff;
 mod checks;
 mod conditions;
 mod cost;
+mod counters;
 mod dead_code;
 mod dependence;
 mod exits;

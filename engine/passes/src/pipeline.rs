@@ -90,6 +90,7 @@ pub fn optimize(task: Program, options: &Options) -> Program {
     let task = verified("atomics", atomics::reduce(hoist(task)));
     let task = verified("preload", preload::preload(task));
     let task = verified("recurrences", recurrences::carry(task));
+    let task = verified("counters", counters::expose(task));
     let task = verified("promote", promote::promote(task, Indices::UpTo(MAX_SELECTED)));
     clean_up(task, options)
 }

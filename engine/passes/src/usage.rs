@@ -25,6 +25,17 @@ impl Definitions {
         self.0[value] = Some(expr);
     }
 
+    /// Whether a value is a loop's index plus something that is not `varying`.
+    pub fn follows(&self, value: Value, index: Value, varying: &EntitySet<Value>) -> bool {
+        match self.get(value) {
+            Some(Expr::Binary(BinOp::Add, a, b)) if !varying.contains(a) => self.follows(b, index, varying),
+            Some(Expr::Binary(BinOp::Add | BinOp::Sub, a, b)) => {
+                !varying.contains(b) && self.follows(a, index, varying)
+            }
+            _ => value == index,
+        }
+    }
+
     /// Emits a value, made of binary operations on a loop's index, as it is in the first iteration.
     pub fn at_begin(&self, b: &mut Builder, value: Value, range: &Range) -> Value {
         match self.get(value) {

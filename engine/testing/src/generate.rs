@@ -258,15 +258,21 @@ impl Generator {
         self.scope(|g| {
             let counter = Place::scalar(g.b.local(Ty::I32, &[]));
             let body = g.nested(|g| {
-                let mut index = range.index;
+                let (mut index, one, steps_first) = (range.index, g.b.int(Ty::I32, 1), g.rng.bool());
                 if !is_counted {
-                    let one = g.b.int(Ty::I32, 1);
-                    index = g.b.atomic(BinOp::Add, counter, one);
+                    index = if steps_first {
+                        g.b.atomic(BinOp::Add, counter.clone(), one)
+                    } else {
+                        g.b.load(counter.clone())
+                    };
                     let done = g.b.le(length, index);
                     g.leave_if(done, g.labels[g.labels.len() - 1]);
                 }
                 g.values.push(index);
                 g.scope(|g| drop(g.statements(count, depth)));
+                if !is_counted && !steps_first {
+                    g.b.atomic(BinOp::Add, counter, one);
+                }
                 Vec::new()
             });
             g.b.repeat(is_counted.then_some(range), body);

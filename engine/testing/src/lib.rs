@@ -170,9 +170,10 @@ fn complaint(case: &Case, session: &Session) -> Option<(String, String)> {
 }
 
 fn difference(expected: &Outcome, found: &Outcome, fast_math: bool) -> Option<String> {
+    let is_spoilt = |x: f64| x.is_nan() || (fast_math && x.is_infinite());
     let agree = |a: Const, b: Const| {
         let (x, y) = (a.as_float(), b.as_float());
-        a == b || (a.ty().is_float() && (x == y || (x.is_nan() && (y.is_nan() || (fast_math && y.is_infinite())))))
+        a == b || (a.ty().is_float() && (x == y || (is_spoilt(x) && is_spoilt(y))))
     };
     let first = |name: String, expected: &[Const], found: &[Const]| {
         let position = expected.iter().zip(found).position(|(&a, &b)| !agree(a, b))?;

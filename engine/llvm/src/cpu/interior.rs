@@ -85,21 +85,13 @@ impl Search<'_> {
         }
     }
 
-    /// Whether a value is the column plus something that is the same for the whole row.
-    fn follows_column(&self, value: Value) -> bool {
-        match self.definitions.get(value) {
-            Some(Expr::Binary(BinOp::Add, a, b)) if !self.varying.contains(a) => self.follows_column(b),
-            Some(Expr::Binary(BinOp::Add | BinOp::Sub, a, b)) => !self.varying.contains(b) && self.follows_column(a),
-            _ => value == self.whole.index,
-        }
-    }
-
     fn check(&mut self, cond: Value) {
         match self.definitions.get(cond) {
             Some(Expr::Binary(BinOp::And, a, b)) => [a, b].into_iter().for_each(|part| self.check(part)),
             Some(Expr::Compare(op @ (CmpOp::Lt | CmpOp::Le), a, b)) => {
                 for (value, bound, is_low) in [(a, b, false), (b, a, true)] {
-                    if self.follows_column(value) && !self.varying.contains(bound) {
+                    if self.definitions.follows(value, self.whole.index, &self.varying) && !self.varying.contains(bound)
+                    {
                         self.add(value, Bound::Value(bound), is_low, op == CmpOp::Lt);
                     }
                 }

@@ -5,6 +5,7 @@ mod interior;
 mod jit;
 mod launch;
 mod pool;
+mod prechecks;
 mod scatter;
 mod schedule;
 mod vectorise;

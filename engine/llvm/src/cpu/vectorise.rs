@@ -9,6 +9,7 @@ use fieldnote_passes::{Options, as_parallel, clean_up, hoist, rewrite, rewrite_b
 
 use super::estimate::{gathers, iteration_cost};
 use super::interior::{self, Interior};
+use super::prechecks;
 use crate::emit::lanes::{MAX_WIDTH, element_bits};
 
 /// A range shorter than this does not fill a vector.
@@ -18,6 +19,10 @@ pub(super) const MAX_LANE_BYTES: u64 = 512 << 10;
 
 /// Twice this many values still fit in the registers.
 const MAX_CARRIED: usize = 7;
+
+/// In a larger register, single lanes are slow to reach and to compile. It must cut a loop's cost to this share.
+const CHEAP_BITS: u32 = 256;
+const WIDE_COST: f64 = 0.7;
 
 const SCALAR: Lanes = Lanes { width: 1, tail: Tail::None, polls: false };
 
@@ -74,13 +79,15 @@ impl Vectoriser<'_> {
             |body: &Block| !body.any(|op| matches!(op, Op::Check { .. })) || !body.any(|op| op.written().is_some());
         let task =
             rewrite(hoist(task), |b, inst| inst.op.blocks().iter().all(is_safe).then(|| self.inner_loop(b, inst))?);
+        let task = rewrite(task, |b, inst| prechecks::split(b, inst));
         clean_up(rewrite(task, emit_inner_loop), self.options)
     }
 
     /// Emits a loop over part of a row.
     pub fn row(&self, b: &mut Builder, columns: &Parallel, row: &Row) -> Values {
-        let width = self.width(b, columns, row);
-        let lanes = width.min(self.register_lanes(b, columns));
+        let lanes = self.register_lanes(b, columns);
+        let width = width(b, columns, row, lanes);
+        let lanes = lanes.min(width);
         let mut candidates = vec![(columns.clone(), width, lanes), (columns.clone(), 1, 1)];
         if b.functions.is_empty() && columns.body.any(|op| matches!(op, Op::Loop(_))) {
             let site = b.site;
@@ -93,6 +100,9 @@ impl Vectoriser<'_> {
             .map(|(parallel, width, lanes)| (iteration_cost(b, &parallel, lanes), parallel, width));
         let (_, mut chosen, width) = costed.min_by(|a, b| a.0.total_cmp(&b.0)).expect("there are candidates");
         let site = b.site;
+        if width == 1 {
+            chosen.body = rewrite_block(b, chosen.body, &mut |b, inst| prechecks::split(b, inst));
+        }
         chosen.body = rewrite_block(b, chosen.body, &mut emit_inner_loop);
         b.site = site;
         emit_row(b, &chosen, row, Lanes { width, ..SCALAR })
@@ -103,58 +113,64 @@ impl Vectoriser<'_> {
         let Op::Loop(l) = &inst.op else { return None };
         let whole = l.range.filter(|range| static_length(b, range).is_none_or(|length| length >= 2 * MIN_COLUMNS))?;
         let mut parallel = as_parallel(b, l, self.options)?;
-        let (lanes, length) = (self.register_lanes(b, &parallel), static_length(b, &whole));
+        let length = static_length(b, &whole);
+        // A loop of unknown length is often short.
+        let most = if length.is_some() { MAX_WIDTH } else { CHEAP_BITS / element_bits(b, &parallel.body) };
+        let lanes = self.register_lanes(b, &parallel).min(most);
         if 1.5 * iteration_cost(b, &parallel, lanes) > iteration_cost(b, &parallel, 1) {
             return None;
         }
         let work = length.zip(static_work(b, &parallel.body)).map(|(length, work)| length.saturating_mul(work.into()));
         let row = Row { outer: &[], whole, nest_values: &EntitySet::new() };
-        let width = self.width(b, &parallel, &row).min(if length.is_some() { MAX_WIDTH } else { lanes });
+        let width = width(b, &parallel, &row, lanes).min(if length.is_some() { MAX_WIDTH } else { lanes });
         parallel.lanes = Some(Lanes { width, polls: work.is_none_or(|work| work > 1 << 22), ..SCALAR });
         let ops = reductions(b, &parallel);
         let parts = b.emit(Op::Parallel(Box::new(parallel)), ops.iter().map(|&(_, ty)| ty));
         Some(combine(b, &ops, &l.inits, &parts).into())
     }
 
+    /// The lanes of the widest register that pays.
     fn register_lanes(&self, program: &Program, parallel: &Parallel) -> u32 {
-        self.register_bits / element_bits(program, &parallel.body)
+        let bits = element_bits(program, &parallel.body);
+        let (all, cheap) = (self.register_bits / bits, CHEAP_BITS / bits);
+        let cost = |lanes| iteration_cost(program, parallel, lanes);
+        if all > cheap && cost(all) > WIDE_COST * cost(cheap) { cheap } else { all }
     }
+}
 
-    /// Chooses how many iterations run at once. More than one register's worth hides the latency of a long chain of
-    /// operations, as long as the values still fit in the registers.
-    fn width(&self, program: &Program, parallel: &Parallel, row: &Row) -> u32 {
-        let (body, lanes) = (&parallel.body, self.register_lanes(program, parallel));
-        // Prints keep their order, and a recursion is as deep as its own lane needs.
-        if body.any(|op| matches!(op, Op::Print(_) | Op::Call(..))) {
-            return 1;
-        }
-        let registers = match body.count(|_| true) {
-            _ if body.any(|op| matches!(op, Op::Atomic(..))) || gathers(program, parallel) => 1,
-            ..=80
-                if !body.any(|op| op.array().is_some_and(|array| program.arrays[array].ty.bits() > 16))
-                    && !body.any(|op| matches!(op, Op::Loop(_))) =>
-            {
-                4
-            }
-            _ if body.any(|op| is_crowded(program, op)) => 1,
-            ..=12 if !parallel.reductions.is_empty() => 4,
-            ..=40 => 2,
-            ..=400 if body.any(|op| matches!(op, Op::Loop(_))) => 2,
-            _ => 1,
-        };
-        let columns = static_length(program, &row.whole).unwrap_or(if row.outer.is_empty() { i128::MAX } else { 64 });
-        // A loop that surely ends soon is not worth compiling for vectors.
-        if row.outer.is_empty() && columns < MIN_COLUMNS && static_work(program, body).is_some_and(|work| work < 10_000)
-        {
-            return 1;
-        }
-        let is_wasted = |width: u32| i128::from(width) * if width > lanes { 4 } else { 1 } > columns;
-        let mut width = (lanes * registers).min(MAX_WIDTH);
-        while width > 1 && (is_wasted(width) || local_bytes(program, body) * u64::from(width) > MAX_LANE_BYTES) {
-            width /= 2;
-        }
-        width
+/// Chooses how many iterations run at once. More than one register's worth hides the latency of a long chain of
+/// operations, as long as the values still fit in the registers.
+fn width(program: &Program, parallel: &Parallel, row: &Row, lanes: u32) -> u32 {
+    let body = &parallel.body;
+    // Prints keep their order, and a recursion is as deep as its own lane needs.
+    if body.any(|op| matches!(op, Op::Print(_) | Op::Call(..))) {
+        return 1;
     }
+    let registers = match body.count(|_| true) {
+        _ if body.any(|op| matches!(op, Op::Atomic(..))) || gathers(program, parallel) => 1,
+        ..=80
+            if !body.any(|op| op.array().is_some_and(|array| program.arrays[array].ty.bits() > 16))
+                && !body.any(|op| matches!(op, Op::Loop(_))) =>
+        {
+            4
+        }
+        _ if body.any(|op| is_crowded(program, op)) => 1,
+        ..=12 if !parallel.reductions.is_empty() => 4,
+        ..=40 => 2,
+        ..=400 if body.any(|op| matches!(op, Op::Loop(_))) => 2,
+        _ => 1,
+    };
+    let columns = static_length(program, &row.whole).unwrap_or(if row.outer.is_empty() { i128::MAX } else { 64 });
+    // A loop that surely ends soon is not worth compiling for vectors.
+    if row.outer.is_empty() && columns < MIN_COLUMNS && static_work(program, body).is_some_and(|work| work < 10_000) {
+        return 1;
+    }
+    let is_wasted = |width: u32| i128::from(width) * if width > lanes { 4 } else { 1 } > columns;
+    let mut width = (lanes * registers).min(MAX_WIDTH);
+    while width > 1 && (is_wasted(width) || local_bytes(program, body) * u64::from(width) > MAX_LANE_BYTES) {
+        width /= 2;
+    }
+    width
 }
 
 /// Whether an operation keeps the registers or the divider so busy that more lanes would only wait for each other.

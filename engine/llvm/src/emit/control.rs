@@ -11,6 +11,8 @@ use super::{Emitter, Shape};
 
 /// A loop that surely ends within this many instructions does not poll for interrupts.
 const UNPOLLED_WORK: u64 = 1 << 20;
+/// Nor does one with a body this light that ends with an array.
+const LIGHT_WORK: u64 = 32;
 
 impl<'ctx> Emitter<'_, 'ctx> {
     /// Runs `then` if a scalar flag holds, and `otherwise` if not, and merges what they return.
@@ -146,14 +148,22 @@ impl<'ctx> Emitter<'_, 'ctx> {
         self.compare(CmpOp::Lt, self.program.ty(range.index), index, end)
     }
 
+    /// Whether each iteration accesses the next element along some axis.
+    fn walks_array(&self, l: &Loop) -> bool {
+        let mut indices = l.body.insts.iter().filter_map(|inst| inst.op.place()).flat_map(|place| &place.indices);
+        l.range
+            .is_some_and(|range| indices.any(|&it| self.definitions.split_constant(self.program, it).0 == range.index))
+    }
+
     /// Runs a loop that some active lane enters. If it diverges, the state also has the lanes that are still in it and
     /// the results so far: lanes that have left compute on, harmlessly, so that no blend delays the next iteration.
     fn iterate(&mut self, l: &Loop, inst: &Inst, diverges: bool, inits: &[Val<'ctx>]) -> Vec<Val<'ctx>> {
         let program = self.program;
         let trips = l.range.and_then(|range| Some(program.as_int(range.end)? - program.as_int(range.begin)?));
-        let is_brief = trips
-            .zip(static_work(program, &l.body))
-            .is_some_and(|(trips, work)| trips.saturating_mul(work.into()) <= UNPOLLED_WORK.into());
+        let is_brief = static_work(program, &l.body).is_some_and(|work| {
+            trips.is_some_and(|trips| trips.saturating_mul(work.into()) <= UNPOLLED_WORK.into())
+                || (work <= LIGHT_WORK && self.walks_array(l))
+        });
         let count = l.carried.len();
         let mut state: Vec<Val> =
             l.inits.iter().zip(&l.carried).map(|(&init, &carried)| self.held_like(init, carried)).collect();
