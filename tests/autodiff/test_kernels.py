@@ -185,3 +185,18 @@ def test_frexp(x, loss, check):
             loss[None] += ti.frexp(100 * x[i])[0] ** 2
 
     check(program)
+
+
+def test_a_tie_follows_the_second_operand_and_a_clamp_passes_its_bounds(arch):
+    x, loss = ti.field(float, 6, needs_grad=True), ti.field(float, (), needs_grad=True)
+    x.from_numpy(np.float32([0, 0, 1, 1, 0, 1]))
+
+    @ti.kernel
+    def run():
+        loss[None] = ti.max(0, x[0]) + ti.max(x[1], 0) + ti.min(1, x[2]) + ti.min(x[3], 1)
+        for i in range(4, 6):
+            loss[None] += ti.math.clamp(x[i], 0, 1)
+
+    with ti.ad.Tape(loss):
+        run()
+    assert x.grad.to_numpy().tolist() == [1, 0, 1, 0, 1, 1]

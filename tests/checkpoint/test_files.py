@@ -1,5 +1,9 @@
 """Saving and restoring fields and the random state."""
 
+import collections
+import dataclasses
+import enum
+import functools
 import json
 import random
 import signal
@@ -124,3 +128,37 @@ def test_a_killed_process_leaves_the_old_file_whole(path):
     before = path.read_bytes()
     assert subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, path]).returncode == -signal.SIGKILL
     assert path.read_bytes() == before
+
+
+def test_fields_are_found_in_every_ordered_holder(path):
+    @dataclasses.dataclass(slots=True)
+    class Slotted:
+        field: object
+
+        @ti.kernel
+        def step(self):
+            pass
+
+        def plain(self):
+            pass
+
+    side, fields = enum.Enum("Side", "LEFT"), [ti.field(int, ()) for _ in range(12)]
+    grid = np.empty((1, 1), object)
+    grid[0, 0] = fields[0]
+    holders = {
+        "grid": grid,
+        "slotted": Slotted(fields[1]),
+        "tiles": {(0, np.int64(1)): fields[2], side.LEFT: fields[3], object(): fields[4]},
+        "ring": collections.deque(fields[5:6]),
+        "call": lambda a=fields[6], b=fields[7], *, c=fields[8]: None,
+        "step": Slotted(fields[9]).step,
+        "plain": Slotted(fields[10]).plain,
+        "bound": functools.partial(print, fields[11]),
+    }
+    for number, field in enumerate(fields, 1):
+        field[None] = number
+    assert "tiles[(0, 1)]" in save(path, holders)
+    for field in fields:
+        field[None] = 0
+    restore(path, holders)
+    assert [field[None] for field in fields] == [*range(1, 13)]

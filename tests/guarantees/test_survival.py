@@ -38,6 +38,43 @@ def test_a_forked_child_can_launch(script):
     assert script(forks).wait(60) == 0
 
 
+def test_threads_may_fork_at_once(script):
+    forks = """
+import logging, threading
+
+def fork():
+    for _ in range(60):
+        process = multiprocessing.get_context("fork").Process(target=int)
+        process.start()
+        process.join()
+
+threads = [threading.Thread(target=fork) for _ in range(3)]
+[thread.start() for thread in threads]
+[thread.join() for thread in threads]
+"""
+    assert script(SUMS + forks).wait(60) == 0
+
+
+def test_an_interrupt_reaches_a_handler_that_calls_the_one_before_it(script):
+    text = """
+import faulthandler, signal, tempfile
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+large, log = ti.field(float, 1 << 22), tempfile.TemporaryFile()
+large.fill(1)
+faulthandler.register(signal.SIGINT, log, chain=True)
+for count in (1, 2, 3):
+    large.fill(count)
+    try:
+        signal.raise_signal(signal.SIGINT)
+        raise SystemExit("no interrupt")
+    except KeyboardInterrupt:
+        log.seek(0)
+        assert log.read().count(b"most recent call first") == count
+"""
+    assert script(SUMS + text).wait(60) == 0
+
+
 def test_a_fork_beside_threads_that_launch_and_compile(script):
     forks = """
 import os, threading, warnings

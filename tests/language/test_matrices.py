@@ -138,3 +138,10 @@ def test_to_numpy_shares_the_entries_of_a_value_but_not_of_a_field():
     assert field[None].x == 0
     assert ti.Matrix([[1, 2.5]], ti.f32).to_numpy().dtype == np.float32
     assert ti.Vector([-1, 2**63]).to_numpy().tolist() == [-1, 2**63]
+
+
+def test_arithmetic_on_elements_in_python_outgrows_their_type():
+    pixels = ti.Vector.field(2, ti.u8, 2)
+    pixels[0], pixels[1] = [200, 1], [100, 2]
+    total, difference = pixels[0] + pixels[1], pixels[1] - pixels[0]
+    assert (total[0], total.to_numpy().tolist(), str(difference)) == (300, [300, 3], "[-100    1]")

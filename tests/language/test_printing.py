@@ -32,3 +32,13 @@ def test_each_iteration_prints_a_whole_line(capsys):
 
     run()
     assert sorted(capsys.readouterr().out.splitlines()) == sorted(f"at {i} {i * i}" for i in range(0, 100, 3))
+
+
+def test_a_double_shows_twelve_decimals(capsys):
+    @ti.kernel
+    def show(residual: ti.f64):
+        print(residual, f"{residual:.3e}", [0.5])
+
+    show(1.23456789e-7)
+    ti.sync()
+    assert capsys.readouterr().out == "0.000000123457 1.235e-07 [0.500000]\n"

@@ -50,6 +50,22 @@ def test_what_can_be_imported_stays_itself(clone):
         assert clone(value) is value
 
 
+def test_a_global_that_only_an_annotation_uses_travels(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("""
+import sys, cloudpickle, fieldnote as ti
+real = ti.f64
+
+@ti.kernel
+def tenth() -> ti.f64:
+    value: real = 0.1
+    return value
+
+cloudpickle.dump(tenth, sys.stdout.buffer)
+""")
+    assert pickle.loads(subprocess.check_output([sys.executable, script]))() == 0.1
+
+
 def test_every_kind_of_parameter_travels():
     Pack = ti.types.argpack(scale=float, array=ti.types.ndarray(ti.f32, 1))
 

@@ -52,6 +52,33 @@ def test_floats_that_share_an_exponent_have_the_precision_of_the_largest(arch):
     assert (abs([x.to_numpy(), y.to_numpy()] - values) <= abs(values).max(axis=0) / 2**11).all()
 
 
+def test_old_values_cost_a_vector_that_shares_an_exponent_no_digits(arch, tmp_path):
+    vector, word = ti.Vector.field(2, quant.float(exp=5, frac=9)), ti.BitpackedFields(32)
+    word.place(vector, shared_exponent=True)
+    ti.root.dense(ti.i, 200).place(word)
+    x, y = packed(*[quant.float(exp=5, frac=9)] * 2, shared_exponent=True)
+
+    @ti.kernel
+    def put(value: ti.math.vec2):
+        for i in vector:
+            vector[i] = value
+            x[i], y[i] = value
+
+    def values():
+        return [*vector[7], x[7], y[7]]
+
+    put([1000, 1000])
+    put([9.875, 22.375])
+    assert values() == [9.875, 22.375] * 2
+    ti.checkpoint.save(tmp_path / "saved.npz", locals())
+    put([1000, 1000])
+    ti.checkpoint.restore(tmp_path / "saved.npz", locals())
+    assert values() == [9.875, 22.375] * 2
+    vector.fill(1000)
+    vector[7] = [9.875, 22.375]
+    assert values() == [9.875, 22.375] * 2
+
+
 @pytest.mark.parametrize("bits", [32, 48])
 def test_atomics_on_one_word_lose_nothing(arch, bits):
     count, level = packed(quant.int(bits - 20), quant.fixed(20, scale=0.5), bits=bits, count=1)

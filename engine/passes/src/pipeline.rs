@@ -75,9 +75,10 @@ pub fn plan(kernel: Program, options: &Options) -> Result<Plan, Refusal> {
     let kernel = verified("tables", tables::seal(kernel));
     let kernel = verified("promote", promote::promote(kernel, Indices::Constant));
     // Before loads are merged, which would hide each assignment's own read.
-    let kernel = verified("sharing", sharing::resolve(kernel)?);
+    let (kernel, races) = sharing::resolve(kernel)?;
+    let kernel = verified("sharing", kernel);
     // Values that are cheap to compute again must be visible as such, or they would cross tasks through memory.
-    Ok(split::split(clean_up(kernel, options)))
+    Ok(Plan { races, ..split::split(clean_up(kernel, options)) })
 }
 
 /// Optimises a task whose slots are bound. Adds one `u64` parameter: the key for random numbers.

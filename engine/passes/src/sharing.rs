@@ -1,155 +1,159 @@
-//! Gives a meaning to plain assignments, inside a parallel loop, to a variable from outside it.
+//! Gives a meaning to the assignments, inside a parallel loop, to an element that all iterations share: a variable from
+//! outside the loop, or a field's element whose indices are constants.
 //!
-//! `best = max(best, x[i])` becomes an atomic. A variable that each iteration assigns before it reads is a temporary,
-//! and gets a private copy. Any other mix of reads and assignments is a race, and is refused.
+//! A reduction becomes an atomic. An element that each iteration assigns before it reads is a temporary, and gets a
+//! private copy. Any other mix of reads and assignments is a race, and the loop is refused or runs in order.
 
 use fieldnote_ir::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Refusal;
-use crate::promote::{Indices, constant_offset, promote};
+use crate::exits::serialise;
+use crate::promote::{Indices, promote};
+use crate::reductions::find_reductions;
 use crate::rewrite::rewrite_block;
-use crate::usage::{Definitions, outer_locals_written, use_counts};
+use crate::usage::{defined_arrays, use_counts};
 
-pub(crate) fn resolve(mut kernel: Program) -> Result<Program, Refusal> {
-    let mut body = std::mem::take(&mut kernel.body);
-    let (mut b, mut copied) = (Builder::resume(kernel), false);
-    for inst in &mut body.insts {
-        let Op::Parallel(parallel) = &mut inst.op else { continue };
-        let block = &mut parallel.body;
-        if block.any(|op| fixed_store(&b, op).is_some()) {
-            find_reductions(&mut b, block);
-        }
-        for array in outer_locals_written(&b, block) {
-            if is_temporary(&b, block, array)? {
-                privatise(&mut b, block, array);
-                copied = true;
-            }
-        }
-    }
-    b.body = body;
-    Ok(if copied { promote(b.into_program(), Indices::Constant) } else { b.into_program() })
-}
+/// A loop of this many iterations at most loses nothing by running in order.
+const SHORT: i128 = 64;
 
-/// Finds reductions ahead of the pipeline, for a caller that is about to rewrite the accesses to these arrays.
-pub fn expose_reductions(kernel: Program, is_rewritten: impl Fn(ArrayId) -> bool) -> Program {
-    let is_candidate = |op: &Op| fixed_store(&kernel, op).is_some_and(&is_rewritten);
-    if !kernel.body.any(|op| matches!(op, Op::Parallel(parallel) if parallel.body.any(is_candidate))) {
-        return kernel;
-    }
-    let mut b = Builder::resume(promote(crate::exits::structure(kernel), Indices::Constant));
-    let mut body = std::mem::take(&mut b.body);
-    for inst in &mut body.insts {
-        if let Op::Parallel(parallel) = &mut inst.op {
-            find_reductions(&mut b, &mut parallel.body);
-        }
-    }
-    b.body = body;
-    b.into_program()
-}
-
-/// The array of a store whose element is the same in every iteration.
-fn fixed_store(program: &Program, op: &Op) -> Option<ArrayId> {
-    let Op::Store(place, _) = op else { return None };
-    place.indices.iter().all(|&index| program.leaf(index).is_some()).then_some(place.array)
-}
-
-/// Rewrites `store p, op(load p, x)` as `atomic op p, op(identity, x)`, where all iterations mean the same `p`.
-fn find_reductions(b: &mut Builder, body: &mut Block) {
-    let mut search = Search {
-        definitions: Definitions::of(body),
-        counts: use_counts(body),
-        loads: FxHashMap::default(),
-        sums: FxHashMap::default(),
-    };
-    search.block(b, body);
-    *body = rewrite_block(b, std::mem::take(body), &mut |b, inst| match &inst.op {
-        Op::Load(_) => {
-            let op = *search.loads.get(&inst.results[0])?;
-            Some([b.constant(eval::identity(op, b.ty(inst.results[0])))].into_iter().collect())
-        }
-        Op::Store(place, value) => {
-            b.atomic(*search.sums.get(value)?, place.clone(), *value);
-            Some(Values::new())
-        }
-        _ => None,
-    });
-}
-
-struct Search {
-    definitions: Definitions,
-    counts: SecondaryMap<Value, u32>,
-    /// The load and the stored value of each reduction found.
-    loads: FxHashMap<Value, BinOp>,
-    sums: FxHashMap<Value, BinOp>,
-}
-
-impl Search {
-    fn block(&mut self, program: &Program, block: &Block) {
-        let mut loaded: FxHashMap<Value, &Place> = FxHashMap::default();
-        for inst in &block.insts {
-            inst.op.blocks().iter().for_each(|inner| self.block(program, inner));
-            match &inst.op {
-                Op::Load(place) if place.indices.iter().all(|&index| program.leaf(index).is_some()) => {
-                    loaded.insert(inst.results[0], place);
+/// Also returns the site of a racing access in each long loop that now runs in order.
+pub(crate) fn resolve(mut kernel: Program) -> Result<(Program, Vec<Site>), Refusal> {
+    let body = std::mem::take(&mut kernel.body);
+    let (mut b, mut is_changed, mut ordered) = (Builder::resume(kernel), false, Vec::new());
+    for mut inst in body.insts {
+        let Op::Parallel(parallel) = &mut inst.op else {
+            b.push(inst);
+            continue;
+        };
+        find_reductions(&mut b, &mut parallel.body);
+        let length = |range: &Range| Some((b.as_int(range.end)? - b.as_int(range.begin)?).max(0));
+        let count = parallel.ranges.iter().try_fold(1, |count: i128, range| count.checked_mul(length(range)?));
+        let is_short = count.is_some_and(|count| count <= SHORT);
+        let (mut temporaries, mut race) = (Vec::new(), None);
+        for (array, accesses) in shared_accesses(&b, &parallel.body) {
+            match accesses.judge(&b, &parallel.body, array) {
+                Sharing::Harmless => {}
+                Sharing::Temporary => temporaries.extend(accesses.assigned),
+                Sharing::Race { site, is_plain: true } if b.is_local(array) && !is_short => {
+                    return Err(Refusal::Race(site));
                 }
-                Op::Store(place, value) => {
-                    if let Some(Expr::Binary(op, ..)) = self.definitions.get(*value)
-                        && let op = if op == BinOp::Sub { BinOp::Add } else { op }
-                        && op.is_reduction()
-                        && let Some(load) = self.term(*value, op, &|term| loaded.get(&term) == Some(&place))
-                    {
-                        self.loads.insert(load, op);
-                        self.sums.insert(*value, op);
-                    }
-                    loaded.retain(|_, other| *other != place);
-                }
-                _ => {}
+                Sharing::Race { site, .. } => race = race.or(Some(site)),
             }
         }
-    }
-
-    /// Finds a wanted term in a chain of `op`s, none of whose links is used elsewhere.
-    fn term(&self, value: Value, op: BinOp, wanted: &impl Fn(Value) -> bool) -> Option<Value> {
-        match self.definitions.get(value) {
-            _ if self.counts[value] != 1 => None,
-            Some(Expr::Binary(BinOp::Sub, left, _)) if op == BinOp::Add => self.term(left, op, wanted),
-            Some(Expr::Binary(link, left, right)) if link == op => {
-                self.term(left, op, wanted).or_else(|| self.term(right, op, wanted))
-            }
-            _ => wanted(value).then_some(value),
+        // Threads that work together wait for each other, and order their own accesses.
+        let is_team = parallel.body.any(|op| matches!(op, Op::Thread(ThreadOp::Group { .. } | ThreadOp::Fence)));
+        is_changed |= race.is_some() || !temporaries.is_empty();
+        if let Some(site) = race.filter(|_| !is_team) {
+            ordered.extend((!is_short).then_some(site));
+            serialise(&mut b, &mut inst);
+            continue;
         }
+        temporaries.retain(|place| b.is_local(place.array) || !is_team);
+        privatise(&mut b, &mut parallel.body, &temporaries);
+        b.push(inst);
     }
+    let kernel = b.finish(body.yields);
+    Ok((if is_changed { promote(kernel, Indices::Constant) } else { kernel }, ordered))
 }
 
-/// Whether the loop reads the variable, but only what the same iteration assigned.
-fn is_temporary(program: &Program, body: &Block, array: ArrayId) -> Result<bool, Refusal> {
-    let (mut is_plain, mut is_read, mut varying_store) = (true, false, None);
+enum Sharing {
+    Harmless,
+    Temporary,
+    /// `is_plain` says that no atomic and no run-time index shows that the sharing is meant.
+    Race {
+        site: Site,
+        is_plain: bool,
+    },
+}
+
+/// What a loop does to one array.
+#[derive(Default)]
+struct Accesses {
+    /// The elements with constant indices that are stored to, and the first store of a value that is not fixed.
+    assigned: Vec<Place>,
+    varying_store: Option<Site>,
+    /// Those that are loaded, and those that are counters: added to, by an atomic whose result is not used.
+    loaded: FxHashSet<Place>,
+    counted: Vec<(Place, Site)>,
+    atomic: Option<Site>,
+    has_run_time_index: bool,
+    is_exchanged: bool,
+}
+
+/// The arrays from outside a loop that it writes at constant indices, in a fixed order.
+fn shared_accesses(program: &Program, body: &Block) -> Vec<(ArrayId, Accesses)> {
+    let (own, counts) = (defined_arrays(body), use_counts(body));
+    let mut all = FxHashMap::<ArrayId, Accesses>::default();
     body.walk(&mut |inst| {
-        let Some(place) = inst.op.place().filter(|place| place.array == array) else { return };
-        // Atomics and run-time indices are the user's own way to keep iterations apart.
-        is_plain &= !matches!(inst.op, Op::Atomic(..)) && constant_offset(program, place).is_some();
+        let Some(place) = inst.op.place().filter(|place| !own.contains(place.array)) else { return };
+        let accesses = all.entry(place.array).or_default();
         match inst.op {
-            Op::Store(_, value) if program.leaf(value).is_none() => varying_store = varying_store.or(Some(inst.site)),
-            Op::Load(_) => is_read = true,
-            _ => {}
+            Op::Thread(_) => accesses.is_exchanged = true,
+            _ if place.indices.iter().any(|&index| program.as_int(index).is_none()) => {
+                accesses.has_run_time_index = true
+            }
+            Op::Store(_, value) => {
+                accesses.assigned.push(place.clone());
+                accesses.varying_store = accesses.varying_store.or(program.leaf(value).is_none().then_some(inst.site));
+            }
+            Op::Atomic(op, ..) => {
+                accesses.atomic = accesses.atomic.or(Some(inst.site));
+                let counts = matches!(op, BinOp::Add | BinOp::Mul | BinOp::Xor) && counts[inst.results[0]] == 0;
+                accesses.counted.extend(counts.then(|| (place.clone(), inst.site)));
+            }
+            _ => _ = accesses.loaded.insert(place.clone()),
         }
     });
-    if !is_plain || !is_read {
-        return Ok(false);
-    }
-    let mut written = FxHashSet::default();
-    body.walk(&mut |inst| written.extend(inst.op.place().filter(|_| inst.op.written() == Some(array))));
-    match (reads_follow_writes(body, &written, &mut FxHashSet::default()), varying_store) {
-        (false, Some(site)) => Err(Refusal::Race(site)),
-        // Without a varying store, this is a flag that any iteration may raise.
-        (follows, _) => Ok(follows),
+    let used: Vec<ArrayId> = all.keys().copied().collect();
+    // A field that is also indexed at run time is a grid, and the constant indices are those of its edges.
+    let is_table = |array, accesses: &Accesses| {
+        !program.is_local(array)
+            && (accesses.has_run_time_index || used.iter().any(|&it| it != array && program.may_overlap(it, array)))
+    };
+    let is_written = |accesses: &Accesses| !(accesses.assigned.is_empty() && accesses.counted.is_empty());
+    let mut shared: Vec<_> =
+        all.into_iter().filter(|(array, it)| is_written(it) && !it.is_exchanged && !is_table(*array, it)).collect();
+    shared.sort_by_key(|(array, _)| *array);
+    shared
+}
+
+impl Accesses {
+    fn judge(&self, program: &Program, body: &Block, array: ArrayId) -> Sharing {
+        let assigned: FxHashSet<&Place> = self.assigned.iter().collect();
+        // A field that is read while it counts is most often a limit on how much is appended.
+        let is_watched = |place: &Place| program.is_local(array) && self.loaded.contains(place);
+        if let Some(&(_, site)) = self.counted.iter().find(|(place, _)| is_watched(place) && !assigned.contains(place))
+        {
+            return Sharing::Race { site, is_plain: false };
+        }
+        let mut first_read = None;
+        body.walk(&mut |inst| {
+            let is_read = |place: &Place| match place.indices.iter().all(|&index| program.as_int(index).is_some()) {
+                true => assigned.contains(place),
+                false => place.array == array && !assigned.is_empty(),
+            };
+            if !matches!(inst.op, Op::Store(..)) && inst.op.place().is_some_and(is_read) {
+                first_read = first_read.or(Some(inst.site));
+            }
+        });
+        let Some(read) = first_read else { return Sharing::Harmless };
+        if !self.has_run_time_index && reads_follow_writes(body, &assigned, &mut FxHashSet::default()) {
+            return Sharing::Temporary;
+        }
+        let is_plain = self.atomic.is_none() && !self.has_run_time_index;
+        match self.varying_store {
+            Some(site) => Sharing::Race { site, is_plain },
+            // This is a flag that any iteration may raise.
+            None if is_plain => Sharing::Harmless,
+            None => Sharing::Race { site: read, is_plain },
+        }
     }
 }
 
 fn reads_follow_writes<'a>(block: &'a Block, written: &FxHashSet<&Place>, assigned: &mut FxHashSet<&'a Place>) -> bool {
     block.insts.iter().all(|inst| match &inst.op {
-        Op::Load(place) => !written.contains(place) || assigned.contains(place),
+        Op::Load(place) | Op::Atomic(_, place, _) => !written.contains(place) || assigned.contains(place),
         Op::Store(place, _) if written.contains(place) => {
             assigned.insert(place);
             true
@@ -165,22 +169,31 @@ fn reads_follow_writes<'a>(block: &'a Block, written: &FxHashSet<&Place>, assign
     })
 }
 
-/// Makes the loop read its own copy. It still assigns the original, for the code after the loop.
-fn privatise(b: &mut Builder, body: &mut Block, array: ArrayId) {
-    let mut written = FxHashSet::default();
-    body.walk(&mut |inst| written.extend(inst.op.place().filter(|_| inst.op.written() == Some(array)).cloned()));
-    let description = b.arrays[array].clone();
-    let copy = b.arrays.push(description);
-    b.open();
-    b.emit(Op::Declare(copy), []);
-    let rewritten = rewrite_block(b, std::mem::take(body), &mut |b, inst| {
-        match &mut inst.op {
-            Op::Load(place) if written.contains(place) => place.array = copy,
-            Op::Store(place, value) if place.array == array => b.store(Place { array: copy, ..place.clone() }, *value),
-            _ => {}
+/// Makes the loop read its own copies of these elements. It still assigns the originals, for the code after the loop.
+fn privatise(b: &mut Builder, body: &mut Block, places: &[Place]) {
+    if places.is_empty() {
+        return;
+    }
+    *body = b.block(|b| {
+        let mut copies = FxHashMap::default();
+        for place in places {
+            copies.entry(place).or_insert_with(|| Place::scalar(b.local(b.arrays[place.array].ty, &[])));
         }
-        None
+        let rewritten = rewrite_block(b, std::mem::take(body), &mut |b, inst| {
+            let place = inst.op.place()?.clone();
+            let copy = copies.get(&place)?.clone();
+            let (old, new) = match inst.op {
+                Op::Store(_, value) => (None, value),
+                Op::Atomic(op, _, value) => {
+                    let old = b.load(copy.clone());
+                    (Some(old), b.binary(op, old, value))
+                }
+                _ => return Some([b.load(copy)].into_iter().collect()),
+            };
+            b.store(copy, new);
+            b.store(place, new);
+            Some(old.into_iter().collect())
+        });
+        b.splice(rewritten)
     });
-    let yields = b.splice(rewritten);
-    *body = b.close(yields);
 }

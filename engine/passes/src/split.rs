@@ -13,6 +13,8 @@ pub struct Plan {
     pub scratch_bytes: u64,
     /// The kernel's results lie at the start of the scratch memory, eight bytes apart.
     pub results: Vec<Ty>,
+    /// The accesses for whose sake a long parallel loop runs in order.
+    pub races: Vec<Site>,
 }
 
 pub(crate) fn split(mut kernel: Program) -> Plan {
@@ -37,7 +39,7 @@ pub(crate) fn split(mut kernel: Program) -> Plan {
         .filter(has_effect)
         .map(|piece| Task::extract(&splitter.b, piece, &splitter.sources))
         .collect();
-    Plan { tasks, scratch_bytes: splitter.scratch_bytes, results }
+    Plan { tasks, scratch_bytes: splitter.scratch_bytes, results, races: Vec::new() }
 }
 
 /// The instructions that compute a value from leaves alone, each with its position in the kernel.

@@ -75,6 +75,13 @@ pub fn defined_in(block: &Block) -> EntitySet<Value> {
     defined
 }
 
+/// The variables that are declared inside a block, at any depth.
+pub fn defined_arrays(block: &Block) -> EntitySet<ArrayId> {
+    let mut declared = EntitySet::new();
+    block.walk(&mut |inst| declared.extend(inst.op.written().filter(|_| matches!(inst.op, Op::Declare(_)))));
+    declared
+}
+
 /// The arrays that a block may write, each once. A call may write any global array, and so may other threads.
 pub fn written_in(program: &Program, block: &Block) -> Vec<ArrayId> {
     let mut written = Vec::new();

@@ -51,6 +51,10 @@ class StructType:
     def __init__(self, name: str, members: dict[str, Any], methods: dict[str, Any]) -> None: ...
     def __call__(self, *members: Any, **named: Any) -> Any: ...
 
+class Method:
+    __func__: Any
+    __self__: Any
+
 class ArrayType:
     def __init__(
         self, dtype: Any, shape: Sequence[int] | None, ndim: int | None, clamp: bool, is_constant: bool

@@ -34,7 +34,11 @@ def carrying(code: CodeType, statement: Any, lines: list[str]) -> CodeType:
         constants = [add(it) if type(it) is type(code) else it for it in code.co_consts]
         return code.replace(co_consts=(*constants, source))
 
-    return add(code)
+    # A local variable's annotation has no bytecode, and a pickler finds the globals to send in that.
+    annotations = (node.annotation for node in _walk(statement) if isinstance(node, _ast.AnnAssign))
+    names = {node.id for annotation in annotations for node in _walk(annotation) if isinstance(node, _ast.Name)}
+    uses = compile(f"lambda: [{', '.join(sorted(names))}]", code.co_filename, "eval").co_consts[0]
+    return add(code.replace(co_consts=(*code.co_consts, uses)))
 
 
 def carried(code: CodeType) -> tuple[int, list[str]] | None:

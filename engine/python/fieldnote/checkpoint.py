@@ -4,7 +4,6 @@ docs/checkpoints.md describes the format.
 """
 
 import contextlib
-import gc
 import json
 import os
 import random
@@ -19,11 +18,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from . import _core, _derivatives, _fields, _tree_fields
+from . import _core, _derivatives, _fields, _reach, _tree_fields
 from ._fields import Ndarray, StructField, _Component
 from ._texture import Texture
 from .exceptions import CheckpointError, TaichiRuntimeError
-from .magics import _children
 
 VERSION = 1
 _MANIFEST = "fieldnote.manifest"
@@ -53,11 +51,11 @@ def _named(namespace: Mapping[str, Any]) -> dict[str, Any]:
                 if item._is_placed:
                     found[path] = item
                     level += [(f"{path}.{key}", vars(item).get(key)) for key in ("grad", "dual")]
-            elif gc.is_tracked(item) and id(item) not in seen:
+            elif _reach.may_hold(item) and id(item) not in seen:
                 seen.add(id(item))
                 # The scratch fields of a window or a solver are no part of the simulation.
-                if issubclass(kind, _core.Function) or not str(kind.__module__).startswith("fieldnote."):
-                    level += _children(path, item)
+                if issubclass(kind, _core.Function | _core.Method) or not str(kind.__module__).startswith("fieldnote."):
+                    level += _reach.children(path, item)
     return found
 
 
@@ -174,6 +172,9 @@ def _read_field(archive: zipfile.ZipFile, name: str, field: Any) -> tuple[Any, A
 def _fill(contents: list[tuple[Any, tuple[Any, Any, list[Any]]]]) -> None:
     for top in {node for field, _ in contents for node in _nodes(field)[:1]}:
         _tree_fields.deactivate_under(top)
+    # A float that shares an exponent is rounded against the old values beside it.
+    for field in (field for field, _ in contents if field._tree and not _nodes(field)):
+        field.fill(0)
     for field, (values, cells, active) in contents:
         for node, listed in zip(_nodes(field), active):
             _tree_fields._activate_listed(node._activity, listed)

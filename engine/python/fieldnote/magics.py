@@ -5,11 +5,11 @@ import html
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from types import CellType, FrameType, FunctionType, ModuleType
+from collections.abc import Iterable, Mapping, Sequence
+from types import CellType, FrameType, ModuleType
 from typing import Any
 
-from . import _core, cells
+from . import _core, _reach, cells
 
 # The search for a path from a variable to a field visits this many objects at most.
 _BUDGET = 200_000
@@ -55,41 +55,19 @@ def _size(size: float) -> str:
     return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
 
 
-def _children(path: str, item: Any) -> Iterator[tuple[str, Any]]:
-    """What an object holds, each with the expression that reaches it. No code of the object's runs."""
-    kind = type(item)
-    if issubclass(kind, dict):
-        if "__builtins__" not in item:
-            yield from ((f"{path}[{key!r}]", value) for key, value in dict.items(item) if type(key) in (str, int))
-    elif issubclass(kind, list | tuple):
-        yield from ((f"{path}[{index}]", value) for index, value in enumerate(item))
-    elif issubclass(kind, _core.Function):
-        yield path, item.__wrapped__
-    elif kind is FunctionType:
-        for name, cell in zip(item.__code__.co_freevars, item.__closure__ or ()):
-            yield from ((f"{name}, in the closure of {path}", value) for value in gc.get_referents(cell))
-        yield from ((f"a default argument of {path}", value) for value in item.__defaults__ or ())
-    elif not issubclass(kind, ModuleType | type) or getattr(item, "__module__", None) == "__main__":
-        try:
-            attributes = object.__getattribute__(item, "__dict__")
-        except AttributeError:
-            return
-        yield from ((f"{path}.{name}", value) for name, value in attributes.items() if name != "field_dict")
-
-
 def _paths(namespace: Mapping[str, Any]) -> dict[int, list[str]]:
     """The shortest expressions that lead from the user's variables to each field."""
     found: dict[int, list[str]] = {}
     level, seen = list(namespace.items()), set[int]()
     while level and len(seen) < _BUDGET:
-        fresh = [(path, item) for path, item in level if gc.is_tracked(item) and id(item) not in seen]
+        fresh = [(path, item) for path, item in level if _reach.may_hold(item) and id(item) not in seen]
         level = []
         for path, item in fresh:
             if issubclass(type(item), _core.FieldBase):
                 found.setdefault(id(item), []).append(path)
             if id(item) not in seen:
                 seen.add(id(item))
-                level += _children(path, item)
+                level += _reach.children(path, item)
     return found
 
 

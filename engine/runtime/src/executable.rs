@@ -52,6 +52,8 @@ pub struct Executable {
     /// For each global array, in order, whether the kernel may write to it.
     pub writes: Vec<bool>,
     pub reports: Vec<TaskReport>,
+    /// The accesses for whose sake a long parallel loop runs in order.
+    pub races: Vec<Site>,
 }
 
 impl Session {
@@ -92,7 +94,7 @@ impl Session {
             true => are_brief(&tasks, &[]).then_some(true),
             false => Some(!prints && plan.results.is_empty()),
         };
-        Ok(Executable { tasks, scratch, results: plan.results, prints, is_brief, writes, reports })
+        Ok(Executable { tasks, scratch, results: plan.results, prints, is_brief, writes, reports, races: plan.races })
     }
 }
 

@@ -10,7 +10,11 @@ use crate::Arch;
 static COUNT: AtomicU32 = AtomicU32::new(0);
 /// Each GPU's copy of the count, in memory that it can read while a kernel runs.
 static MIRRORS: [AtomicPtr<u32>; Arch::ALL.len()] = [const { AtomicPtr::new(std::ptr::null_mut()) }; Arch::ALL.len()];
-static NEXT_HANDLER: AtomicUsize = AtomicUsize::new(0);
+/// The handlers that ours has displaced, the oldest first, and how many there are.
+static DISPLACED: [AtomicUsize; 16] = [const { AtomicUsize::new(0) }; 16];
+static DISPLACED_COUNT: AtomicUsize = AtomicUsize::new(0);
+/// How many calls of our handler are under way.
+static DEPTH: AtomicUsize = AtomicUsize::new(0);
 
 /// The number of interrupts so far. Generated code reads it through [`AtomicU32::as_ptr`].
 pub fn count() -> &'static AtomicU32 {
@@ -63,11 +67,24 @@ pub(crate) unsafe fn mirror(arch: Arch, word: *mut u32) {
 
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     request();
-    type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
-    // SAFETY: `listen` stored a signal handler before it installed this one. One that takes only the signal's number
-    // ignores the other argument registers.
-    let next = unsafe { std::mem::transmute::<usize, Handler>(NEXT_HANDLER.load(Relaxed)) };
-    next(signal, info, context);
+    // A library's handler may call the one that it displaced, which is ours. That call is meant for an older one.
+    let depth = DEPTH.fetch_add(1, Relaxed);
+    if let Some(position) = DISPLACED_COUNT.load(Relaxed).checked_sub(depth + 1) {
+        type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+        // SAFETY: `listen` stored a signal handler here. One that takes only the signal's number ignores the other
+        // argument registers.
+        let next = unsafe { std::mem::transmute::<usize, Handler>(DISPLACED[position].load(Relaxed)) };
+        next(signal, info, context);
+    }
+    DEPTH.fetch_sub(1, Relaxed);
+}
+
+/// Makes a handler the one that ours calls. If it has come back, those that were in front of it are gone.
+fn displace(handler: usize) {
+    let count = DISPLACED_COUNT.load(Relaxed).min(DISPLACED.len() - 1);
+    let position = DISPLACED[..count].iter().position(|known| known.load(Relaxed) == handler).unwrap_or(count);
+    DISPLACED[position].store(handler, Relaxed);
+    DISPLACED_COUNT.store(position + 1, Relaxed);
 }
 
 /// Puts the counting handler in front of the present one. Any `signal.signal` call undoes this, so each long wait
@@ -79,7 +96,7 @@ pub fn listen() {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(libc::SIGINT, std::ptr::null(), &mut action);
         if ![ours, libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction) {
-            NEXT_HANDLER.store(action.sa_sigaction, Relaxed);
+            displace(action.sa_sigaction);
             action.sa_sigaction = ours;
             action.sa_flags |= libc::SA_SIGINFO;
             libc::sigaction(libc::SIGINT, &action, std::ptr::null_mut());

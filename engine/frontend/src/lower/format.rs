@@ -31,7 +31,11 @@ fn format_for(spec: &str, ty: Ty) -> PyResult<Format> {
     if conversion.len() > 1 || !allowed.contains(conversion) {
         fail!(TaichiTypeError, "the format '{spec}' doesn't match '{}'.", ty.name());
     }
-    let default = if ty.is_float() { "f" } else { "d" };
+    let default = match ty {
+        Ty::F64 if spec.is_empty() => ".12f",
+        _ if ty.is_float() => "f",
+        _ => "d",
+    };
     Ok(Format::Printf(format!("%{options}{}", if conversion.is_empty() { default } else { conversion })))
 }
 
@@ -102,7 +106,8 @@ impl<'py> Lowerer<'_, 'py> {
             _ => Ty::F64,
         };
         let constant: Const = number.to_const(ty);
-        Ok(Piece::Text(format_for(spec, ty)?.apply(self.py, constant)?))
+        // A Python float keeps all its digits, and shows as many as the usual type does.
+        Ok(Piece::Text(format_for(spec, if ty.is_float() { Ty::F32 } else { ty })?.apply(self.py, constant)?))
     }
 
     pub(super) fn print(&mut self, args: &[Val<'py>], keywords: Keywords<'py>) -> PyResult<Val<'py>> {

@@ -60,7 +60,11 @@ impl Matrix {
     pub fn wrap(py: Python, mat: Mat, dtype: Option<Ty>) -> PyResult<Any> {
         let suits = |ty: &Ty| match mat.items.first() {
             Some(Num::Float(..)) => ty.is_float(),
-            Some(Num::Int(..)) => ty.is_int() && *ty != Ty::U1,
+            // Python's integers do not wrap, so a result may have outgrown the type.
+            Some(Num::Int(..)) if ty.is_int() && *ty != Ty::U1 => {
+                let (least, most) = ty.limits();
+                mat.items.iter().all(|item| item.as_int().is_some_and(|it| (least..=most).contains(&it)))
+            }
             _ => false,
         };
         let dtype = dtype.filter(suits);

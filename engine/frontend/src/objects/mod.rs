@@ -43,6 +43,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Struct>()?;
     module.add_class::<crate::sparse::SparseTree>()?;
     module.add_class::<ArrayType>()?;
+    module.add_class::<Method>()?;
     module.add_class::<DataType>()?;
     module.add_class::<MatrixType>()?;
     module.add_class::<StructType>()?;

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::shape::*;
 use super::sweep::{Sweep, tested};
 use super::walk::*;
-use super::{Home, Role, Tree, tree};
+use super::{Home, Role, Tree, exponents, tree};
 use crate::session::raise;
 use crate::storage::Storage as FieldStorage;
 
@@ -74,9 +74,9 @@ pub fn expand(
         globals.iter().zip(fields).any(|(&it, field)| it == array && field.is_some_and(|it| it.member().is_some()))
     };
     let mut program = fieldnote_passes::expose_reductions(program, is_member);
-    let bodies: Vec<Block> = program.bodies_mut().map(std::mem::take).collect();
+    let mut bodies: Vec<Block> = program.bodies_mut().map(std::mem::take).collect();
     let mut b = Builder::resume(program);
-    let (mut trees, mut views, mut homes) = (Vec::<Arc<Tree>>::new(), Vec::new(), FxHashMap::default());
+    let (mut trees, mut views, mut homes) = (Vec::<Arc<Tree>>::new(), Vec::new(), FxHashMap::<_, Vec<_>>::default());
     for (position, field) in fields.iter().enumerate() {
         let Some((field, member)) = field.and_then(|field| Some((field, field.member()?))) else { continue };
         let own = member.homes.read().clone();
@@ -101,12 +101,19 @@ pub fn expand(
         }
         homes.insert(globals[position], placed);
     }
+    let sums = Sums::of(&b, &bodies);
+    let shares_exponent =
+        |(_, home): &&(usize, Home)| matches!(&home.role, Role::Packed(_, it) if !it.sharers.is_empty());
+    let rank = |array| Some(homes.get(&array)?.iter().find(shares_exponent)?.1.axes.len());
+    for body in &mut bodies {
+        *body = exponents::clear_first(&mut b, std::mem::take(body), &rank, &|x, y| sums.get(x) == sums.get(y));
+    }
     let mut expander = Expander {
         views: &views,
         homes: &homes,
         check_bounds: session.options().compile.check_bounds,
         is_host: session.device().info().is_host,
-        sums: Sums::of(&b, &bodies),
+        sums,
         doomed: BTreeSet::new(),
         sweep: None,
         activated: Vec::new(),

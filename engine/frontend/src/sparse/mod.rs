@@ -9,6 +9,7 @@
 mod collect;
 mod element;
 mod expand;
+mod exponents;
 mod packing;
 mod python;
 mod shape;

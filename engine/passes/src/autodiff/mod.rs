@@ -118,7 +118,7 @@ impl Differentiable {
         for (alias, array) in prepare::stop_gradients(&mut kernel, stops) {
             positions[alias] = positions[array];
         }
-        let program = sharing::resolve(promote(exits::structure(kernel), Indices::Constant))?;
+        let (program, _) = sharing::resolve(promote(exits::structure(kernel), Indices::Constant))?;
         Ok(Differentiable { program, positions, count, factors })
     }
 
@@ -178,7 +178,8 @@ impl Differentiable {
     /// The kernel that takes the gradients of what the original wrote, and adds to those of what it read.
     pub fn reverse(&self, derivatives: &[Option<Derivative>], options: &Options) -> Outcome<(Derived, Footprint)> {
         let activity = |program: &Program| self.activity(program, derivatives.iter().map(Option::is_some), &[]);
-        let program = clean_up(self.with_factors(prepare::for_replay(self.program.clone()), derivatives), options);
+        let program = self.with_factors(prepare::for_replay(self.program.clone()), derivatives);
+        let program = clean_up(prepare::fix_ties(program), options);
         let known = activity(&program);
         let program = prepare::order_atomics(program, &known, |op| matches!(op, BinOp::Add | BinOp::Min | BinOp::Max));
         let program = prepare::isolate_variables(shadow::forward_stores(program));

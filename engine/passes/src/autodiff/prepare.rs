@@ -134,3 +134,15 @@ fn assign(b: &mut Builder, from: Place, to: ArrayId) {
         assign(b, inner, to);
     }
 }
+
+/// Spells out which operand a minimum or a maximum follows at a tie, since the simplifier swaps operands.
+pub(super) fn fix_ties(program: Program) -> Program {
+    rewrite(program, |b, inst| match inst.op {
+        Op::Pure(Expr::Binary(op @ (BinOp::Min | BinOp::Max), x, y)) if b.ty(x).is_float() => {
+            let result = b.binary(op, x, y);
+            let is_second = b.eq(result, y);
+            Some([b.select(is_second, y, x)].into_iter().collect())
+        }
+        _ => None,
+    })
+}

@@ -18,7 +18,8 @@ def mix(x, y, a):
 @ti.func
 def clamp(x, xmin, xmax):
     """The value nearest to `x` between `xmin` and `xmax`."""
-    return ti.min(ti.max(x, xmin), xmax)
+    # With `x` second, the gradient passes at the bounds too.
+    return ti.min(xmax, ti.max(xmin, x))
 
 
 @ti.func

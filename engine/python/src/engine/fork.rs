@@ -12,9 +12,10 @@ thread_local! {
     static PAUSE: RefCell<Option<RwLockWriteGuard<'static, ()>>> = const { RefCell::new(None) };
 }
 
+/// Another thread that forks may hold the pause, and need the interpreter before it lets go.
 #[pyfunction]
-fn before() {
-    PAUSE.set(Some(pause_compilation()));
+fn before(py: Python) {
+    py.detach(|| PAUSE.set(Some(pause_compilation())));
 }
 
 #[pyfunction]

@@ -279,6 +279,14 @@ fn specialise(engine: &Engine, roots: &Roots, call: &mut Call, changing: &[Strin
         Error::Refused(refusal) => lower::locate(py, raise(error), &origin.sites, refusal.site()),
         _ => raise(error),
     })?;
+    for &site in &executable.races {
+        let text = format!(
+            "a parallel loop runs in order, since its iterations would race to read and assign one element:\n{}\
+             Use a variable of the loop's own or an atomic, or put ti.loop_config(serialize=True) before the loop.",
+            origin.sites.describe(py, site)?
+        );
+        py.import("warnings")?.call_method1("warn", (text,))?;
+    }
     let (signatures, (used, successor)) = (call.arguments.signatures.to_vec(), Default::default());
     Ok(Specialisation { guards, signatures, bindings, groups, executable, parts, origin, derivable, used, successor })
 }
