@@ -210,3 +210,24 @@ def test_a_replaced_function_says_where_it_cannot_pass_a_gradient_on(x, loss):
     with pytest.warns(UserWarning, match="counts as a constant"), ti.ad.Tape(loss):
         step()
         total(between, loss)
+
+
+def test_every_element_that_python_writes_is_noticed(loss):
+    a, b = ti.field(float, 20_000, needs_grad=True), ti.field(float, 20_000, needs_grad=True)
+
+    @ti.kernel
+    def pick():
+        loss[None] += a[101] ** 2
+
+    def differentiate_after_writing(stride):
+        a.fill(3)
+        pick()
+        for i in range(0, 20_000, stride):
+            a[i] = b[i] = 0
+        loss.grad[None] = 1
+        pick.grad()
+
+    differentiate_after_writing(stride=2)
+    assert a.grad[101] == 6
+    with pytest.raises(ti.ad.GradientError, match="from Python"):
+        differentiate_after_writing(stride=1)

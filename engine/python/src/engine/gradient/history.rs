@@ -22,7 +22,7 @@ use crate::engine::launch::Specialisation;
 
 /// At least this many of the latest events are remembered, and at most twice as many.
 const KEPT: u64 = 8192;
-/// This many of a run of writes are looked at: those of Python's to elements, or those that meet one need.
+/// This many of the writes that meet one need are looked at, in search of a sure one.
 const SAMPLED: usize = 32;
 
 static HISTORY: LazyLock<Mutex<History>> = LazyLock::new(Mutex::default);
@@ -49,7 +49,33 @@ enum Writer {
     /// With the field's position among the kernel's arrays.
     Kernel(Arc<Launch>, usize),
     /// With the offsets of the elements, unless it wrote all.
-    Python(Option<SmallVec<[i64; 2]>>),
+    Python(Option<Offsets>),
+}
+
+/// A set of elements, as a bitmap that has only the words in use.
+#[derive(Default)]
+struct Offsets(FxHashMap<i64, u64>);
+
+impl Offsets {
+    fn of(offset: i64) -> Offsets {
+        let mut offsets = Offsets::default();
+        offsets.insert(offset);
+        offsets
+    }
+
+    fn insert(&mut self, offset: i64) {
+        *self.0.entry(offset >> 6).or_default() |= 1 << (offset & 63);
+    }
+
+    /// In order, so that neighbours join into few boxes.
+    fn iter(&self) -> impl Iterator<Item = i64> {
+        let mut words = Vec::from_iter(self.0.iter().map(|(&word, &bits)| (word, bits)));
+        words.sort_unstable();
+        let members = |(word, bits): (i64, u64)| {
+            (0..64).filter(move |bit| (bits >> bit) & 1 == 1).map(move |bit| word * 64 + bit)
+        };
+        words.into_iter().flat_map(members)
+    }
 }
 
 struct Record {
@@ -65,6 +91,8 @@ struct Record {
 #[derive(Default)]
 struct History {
     now: Moment,
+    /// The time of the latest launch. Python's writes to one field since then are one event.
+    launched: u64,
     /// Counts writes to gradients other than by `kernel.grad`. Each may seed a new backward pass over old launches.
     sweep: u64,
     /// By a hash of the kernel and all that it was given.
@@ -88,6 +116,7 @@ fn signature(kernel: &Arc<Specialisation>, params: &[u64], arrays: &Slots) -> u6
 pub fn note_launch(kernel: &Arc<Specialisation>, params: &[u64], arrays: &Slots) {
     let mut history = HISTORY.lock();
     let at = history.tick();
+    history.launched = at.time;
     let launch = Arc::new(Launch { kernel: Arc::downgrade(kernel), params: params.into(), at, undone: 0.into() });
     if arrays.iter().flatten().any(|storage| storage.derivatives.has(Mode::Reverse)) {
         arrays.iter().flatten().for_each(|storage| storage.derivatives.watch());
@@ -103,16 +132,17 @@ pub fn note_launch(kernel: &Arc<Specialisation>, params: &[u64], arrays: &Slots)
 /// `offset` is that of the one element that Python writes, unless it writes all.
 pub fn note_write(storage: &Storage, offset: Option<i64>) {
     let mut history = HISTORY.lock();
-    let now = history.now;
+    let (now, launched) = (history.now, history.launched);
     if let Some(Record { writes, latest, .. }) = history.records.get_mut(&key(storage))
         && let (Some(offset), Some((at, Writer::Python(Some(offsets))))) = (offset, writes.last_mut())
-        && (at.time, at.phase) == (now.time, now.phase)
+        && at.time > launched
+        && at.phase == now.phase
     {
-        offsets.extend((offsets.len() < SAMPLED).then_some(offset));
+        offsets.insert(offset);
         latest.0 = 0;
     } else if !history.launches.is_empty() {
         history.tick();
-        history.write(storage, Writer::Python(offset.map(|offset| [offset].into_iter().collect())));
+        history.write(storage, Writer::Python(offset.map(Offsets::of)));
     }
 }
 
@@ -258,7 +288,7 @@ impl Writer {
                 own.map(|(write, extent)| (extent, loss(write))).collect()
             }
             (Writer::Python(offsets), Some(placement)) => {
-                let offsets = offsets.as_ref().map_or(vec![None], |all| all.iter().copied().map(Some).collect());
+                let offsets = offsets.as_ref().map_or(vec![None], |all| all.iter().map(Some).collect());
                 let written = |offset| (locate(&placement.layout, offset), Loss { writer: None, is_sure: true });
                 offsets.into_iter().map(written).collect()
             }
