@@ -55,16 +55,25 @@ class Derivative:
         return link(field, self.kind, _unplaced(field._element)) if is_real(field.dtype) else None
 
 
+def _context() -> Any:
+    """The tape or forward mode that this thread is inside, if any."""
+    contexts = sys.modules.get("fieldnote.ad._contexts")
+    return contexts and contexts.current.context
+
+
 def copy_if_recording(target: Any, source: Any) -> bool:
     """Inside a tape or forward mode, copies in a way that has a derivative. Returns whether it did."""
-    contexts = sys.modules.get("fieldnote.ad._contexts")
-    return contexts is not None and bool(contexts.copy_differentiably(target, source))
+    if _context() is None or (target.shape, target.element_shape) != (source.shape, source.element_shape):
+        return False
+    from .ad._copy import copy_differentiably
+
+    copy_differentiably(target, source)
+    return True
 
 
 def refuse_if_recording(what: str) -> None:
     """For a routine whose work a derivative cannot follow, since Python does part of it."""
-    contexts = sys.modules.get("fieldnote.ad._contexts")
-    if contexts is not None and contexts.current.context is not None and not contexts.current.context.is_paused:
+    if (context := _context()) is not None and not context.is_paused:
         raise GradientError(
             f"{what} has no derivative: call it in a ti.ad.grad_replaced function, or in a ti.ad.no_grad one if its "
             "result is meant as a constant"

@@ -101,9 +101,11 @@ class _Array(_core.FieldBase):
         """Copies from another field or ndarray of the same shape, converting the type."""
         if not isinstance(other, _Array):
             raise TypeError(f"cannot copy from a {type(other).__name__}: use from_numpy for arrays")
-        if isinstance(other, _Component):
+        if _derivatives.copy_if_recording(self, other):
+            return
+        if isinstance(self, _Component) or isinstance(other, _Component):
             self.from_numpy(other.to_numpy())
-        elif not _derivatives.copy_if_recording(self, other):
+        else:
             (other if other._tree else self)._copy(self, other)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -273,9 +275,6 @@ class _Component(ScalarField):
         from ._tree_fields import _fill
 
         _fill(self, val)
-
-    def copy_from(self, other: Any) -> None:
-        self.from_numpy(other.to_numpy())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return self._whole.__array__(dtype, copy)[self._index]

@@ -179,26 +179,3 @@ class FwdMode(_Context):
         self.recorder.finish()
         if not any(loss is self.param for loss in self.loss):
             self.param.dual.fill(0)
-
-
-@ti.kernel
-def copy(target: ti.template(), source: ti.template()) -> None:  # type: ignore[valid-type]
-    """`target.copy_from(source)`, for fields."""
-    for cell in ti.grouped(source):
-        target[cell] = source[cell]
-
-
-@ti.kernel
-def copy_array(target: ti.types.ndarray(), source: ti.types.ndarray()) -> None:  # type: ignore[valid-type]
-    """`target.copy_from(source)`, where one is an ndarray or they differ in offset."""
-    for cell in ti.grouped(source):
-        target[cell] = source[cell]
-
-
-def copy_differentiably(target: Any, source: Any) -> bool:
-    """Copies with a kernel, if launches are being differentiated."""
-    if current.context is None or (target.shape, target.element_shape) != (source.shape, source.element_shape):
-        return False
-    is_plain = isinstance(target, ti.Field) and isinstance(source, ti.Field) and target._offset == source._offset
-    (copy if is_plain else copy_array)(target, source)
-    return True
