@@ -252,6 +252,57 @@ def test_a_constant_that_no_grad_assigns_cuts_the_gradient(x, loss, check):
     check(program, [y])
 
 
+@pytest.mark.parametrize(
+    ("way", "slope"),
+    [("branches", 0), ("inner loop", 0), ("other elements", 0), ("one arm", 2), ("broken loop", 2), ("update", 2)],
+)
+def test_no_grad_cuts_the_gradient_wherever_it_surely_assigns(loss, way, slope):
+    a, table = ti.field(float, (), needs_grad=True), ti.field(float, (4, 40), needs_grad=True)
+    sign = ti.field(int, 4)
+
+    @ti.kernel
+    def spread():
+        for i, j in table:
+            table[i, j] = 2 * a[None]
+
+    @ti.ad.no_grad
+    @ti.kernel
+    def assign():
+        for i in range(2):
+            if ti.static(way == "branches"):
+                if sign[i] > 0:
+                    table[i + 1, 30] = 1
+                elif sign[i] < 0:
+                    table[i + 1, 30] = ti.random()
+                else:
+                    table[i + 1, 30] = 3
+                    sign[i] = 0
+            elif ti.static(way == "one arm"):
+                if sign[i] > 0:
+                    table[i, 30] = 1
+                if sign[i] < 0:
+                    table[i, 30] = 2
+            elif ti.static(way == "other elements"):
+                table[i, 30] = table[i + 2, 30]
+            elif ti.static(way == "update"):
+                table[i, 30] = ti.round(table[i, 30])
+            else:
+                for j in range(40):
+                    table[i, j] = 1
+                    if ti.static(way == "broken loop") and sign[i] == 0:
+                        break
+
+    @ti.kernel
+    def pick():
+        loss[None] += table[1, 30]
+
+    with ti.ad.Tape(loss):
+        spread()
+        assign()
+        pick()
+    assert a.grad[None] == slope
+
+
 def test_routines_that_python_drives_are_refused(x, loss):
     y = ti.field(float, 20)
     with pytest.raises(ti.ad.GradientError, match="MatrixFreeCG has no derivative"), ti.ad.Tape(loss):

@@ -59,10 +59,9 @@ impl Footprint {
         let mut survey = Survey::new(program);
         let (mut needs, mut writes) = (Vec::new(), Vec::new());
         for access in &order.accesses {
-            let is_sure = access.path.iter().all(|level| matches!(level, Level::Parallel(_)));
             let mut note = |is_write| {
                 let array = (!program.is_local(access.place.array)).then(|| positions[access.place.array]);
-                (access, array.map(|array| survey.touch(array, access.inst, is_write, is_sure)))
+                (access, array.map(|array| survey.touch(array, access.inst, is_write)))
             };
             needs.extend(access.inst.results.iter().filter(|&&result| needed.contains(result)).map(|_| note(false)));
             writes.extend(access.writes().then(|| note(true)));
@@ -70,7 +69,7 @@ impl Footprint {
         for function in program.functions.values() {
             function.body.walk(&mut |inst| {
                 for array in inst.op.written().into_iter().filter(|&array| !program.is_local(array)) {
-                    let write = survey.touch(positions[array], inst, true, false);
+                    let write = survey.touch(positions[array], inst, true);
                     let readers = needs.iter().filter(|(access, _)| program.may_overlap(access.place.array, array));
                     for need in readers.filter_map(|(_, need)| *need) {
                         survey.footprint.conflicts.extend([true, false].map(|overwrites| Conflict {
@@ -82,6 +81,8 @@ impl Footprint {
                 }
             });
         }
+
+        survey.find_replacements(&writes);
 
         let (mut footprint, mut known) = (survey.footprint, FxHashSet::default());
         let directory = Directory::of(writes.iter().map(|&(writer, _)| writer).enumerate());
@@ -145,6 +146,19 @@ fn overwrites(order: &Order, reader: &Access, writer: &Access) -> bool {
     !is_alike && order.may_follow(reader, writer)
 }
 
+/// Whether every way through the branches reaches the end of one of these paths, which are in the program's order.
+fn is_unavoidable(paths: &[&[Level]]) -> bool {
+    let mut sure_arm = None;
+    paths.chunk_by(|a, b| a.first() == b.first()).any(|group| {
+        let Some(&level) = group[0].first() else { return true };
+        is_unavoidable(&Vec::from_iter(group.iter().map(|path| &path[1..])))
+            && match level {
+                Level::Arm(branch, _) => sure_arm.replace(branch) == Some(branch),
+                _ => true,
+            }
+    })
+}
+
 fn bound(expr: Expr, operand: impl Fn(Value) -> Interval) -> Option<Interval> {
     let (op, (a, b), (c, d)) = match expr {
         Expr::Cast(ty, a) => return Some(operand(a)).filter(|_| ty != Ty::U1),
@@ -181,6 +195,8 @@ struct Survey<'a> {
     footprint: Footprint,
     definitions: FxHashMap<Value, &'a Op>,
     nodes: FxHashMap<Value, Option<usize>>,
+    /// The arms of a branch each compute their own copy of an index, and share its node.
+    expressions: FxHashMap<Expr, usize>,
     sweeps: Vec<Sweep>,
     touches: FxHashMap<TouchKey, usize>,
 }
@@ -195,12 +211,11 @@ impl<'a> Survey<'a> {
                 .extend(inst.results.first().filter(|_| matches!(inst.op, Op::Pure(_))).map(|&it| (it, &inst.op)));
             inst.op.bound(|&value| definitions.extend([(value, &inst.op)]));
         });
-        let (footprint, nodes, sweeps, touches) = Default::default();
-        Survey { program, footprint, definitions, nodes, sweeps, touches }
+        let (footprint, nodes, expressions, sweeps, touches) = Default::default();
+        Survey { program, footprint, definitions, nodes, expressions, sweeps, touches }
     }
 
-    /// `is_sure` says that no branch or serial loop encloses the access.
-    fn touch(&mut self, array: usize, inst: &Inst, is_write: bool, is_sure: bool) -> usize {
+    fn touch(&mut self, array: usize, inst: &Inst, is_write: bool) -> usize {
         let place = inst.op.place().expect("a global array is not declared");
         let sides = self.program.arrays[place.array].axes.iter().zip(&place.indices);
         let axes: Vec<_> = sides
@@ -216,12 +231,32 @@ impl<'a> Survey<'a> {
             _ => false,
         });
         let touches = if is_write { &mut self.footprint.writes } else { &mut self.footprint.needs };
-        let number = *self.touches.entry((array, is_write, axes.clone())).or_insert_with(|| {
+        *self.touches.entry((array, is_write, axes.clone())).or_insert_with(|| {
             touches.push(Touch { array, site: inst.site, is_tight, replaces: false, axes });
             touches.len() - 1
-        });
-        touches[number].replaces |= is_tight && is_sure && matches!(inst.op, Op::Store(..));
-        number
+        })
+    }
+
+    /// Sets [`Touch::replaces`], given each write with the number of its touch.
+    fn find_replacements(&mut self, writes: &[(&Access, Option<usize>)]) {
+        let mut stores = vec![Vec::new(); self.footprint.writes.len()];
+        for &(access, number) in writes.iter().filter(|(access, _)| matches!(access.inst.op, Op::Store(..))) {
+            let Some(number) = number else { continue };
+            // A serial loop may be empty. If its index runs along the box, so is the box.
+            let axes = &self.footprint.writes[number].axes;
+            let is_swept = |index: Value| {
+                let run = self.nodes.get(&index).copied().flatten().map(Sweep::Run);
+                run.is_some() && axes.iter().any(|&(node, _)| node.map(|node| self.sweeps[node]) == run)
+            };
+            let is_whole = |level: &Level| match *level {
+                Level::Serial(_, index, is_complete) => is_complete && index.is_some_and(is_swept),
+                _ => true,
+            };
+            stores[number].extend(access.path.iter().all(is_whole).then_some(&access.path[..]));
+        }
+        for (touch, paths) in self.footprint.writes.iter_mut().zip(stores) {
+            touch.replaces = touch.is_tight && is_unavoidable(&paths);
+        }
     }
 
     fn sweep(&self, node: &Node) -> Sweep {
@@ -248,9 +283,14 @@ impl<'a> Survey<'a> {
             return known;
         }
         let node = self.describe(value).map(|node| {
-            self.sweeps.push(self.sweep(&node));
-            self.footprint.nodes.push(node);
-            self.footprint.nodes.len() - 1
+            let next = self.sweeps.len();
+            let number =
+                if let Node::Expr(expr, _) = node { *self.expressions.entry(expr).or_insert(next) } else { next };
+            if number == next {
+                self.sweeps.push(self.sweep(&node));
+                self.footprint.nodes.push(node);
+            }
+            number
         });
         *self.nodes.entry(value).or_insert(node)
     }

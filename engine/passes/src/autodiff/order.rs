@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 pub(super) enum Level {
     /// The number of the branch, and which arm.
     Arm(usize, usize),
-    /// The number of the loop, and its index.
-    Serial(usize, Option<Value>),
+    /// The number of the loop, its index, and whether it runs over all of a range.
+    Serial(usize, Option<Value>, bool),
     Parallel(usize),
 }
 
@@ -139,7 +139,11 @@ impl<'a> Order<'a> {
             }
             for (arm, inner) in inst.op.blocks().iter().enumerate() {
                 path.push(match &inst.op {
-                    Op::Loop(l) => Level::Serial(number, l.range.map(|range| range.index)),
+                    Op::Loop(l) => {
+                        let goes_on =
+                            matches!(self.program.leaf(l.body.yields[0]), Some(Leaf::Const(it)) if it.is_true());
+                        Level::Serial(number, l.range.map(|range| range.index), l.range.is_some() && goes_on)
+                    }
                     Op::Parallel(_) => Level::Parallel(number),
                     _ => Level::Arm(number, arm),
                 });
@@ -190,7 +194,7 @@ impl<'a> Order<'a> {
         let gaps: Vec<(&Linear, i64)> = alike.map(|(a, b)| (a, a.constant.wrapping_sub(b.constant))).collect();
         let common = first.path.iter().zip(&second.path).take_while(|(a, b)| a == b).count();
         let in_later_iteration = |level: usize| {
-            let Level::Serial(_, index) = first.path[level] else { return false };
+            let Level::Serial(_, index, _) = first.path[level] else { return false };
             gaps.iter().all(|&(form, gap)| {
                 let is_affine = form.terms.keys().all(|&term| Some(term) == index || self.depth[term] <= level);
                 match index.and_then(|index| form.terms.get(&index)) {

@@ -41,7 +41,7 @@ impl Journal {
         }
         if role == Role::Replaced {
             self.activate_replaced(py, operands)?;
-            for (read, extent) in footprint.needs.iter().zip(reads).filter(|(read, _)| is_input(read.array)) {
+            for (read, extent) in footprint.needs.iter().zip(&reads).filter(|(read, _)| is_input(read.array)) {
                 operands.arrays[read.array].iter().for_each(|storage| self.note_input(storage, extent.clone()));
             }
         }
@@ -49,7 +49,12 @@ impl Journal {
         let mut boxes: Vec<((usize, bool), Regions)> = Vec::new();
         for (write, extent) in footprint.writes.iter().zip(writes) {
             // An update in place, such as a clamp or a rounding, lets the gradient through.
-            let is_update = is_input(write.array) && footprint.needs.iter().any(|read| read.array == write.array);
+            let is_update = is_input(write.array)
+                && footprint
+                    .needs
+                    .iter()
+                    .zip(&reads)
+                    .any(|(read, from)| read.array == write.array && from.meets(&extent));
             let kind = (write.array, write.replaces && !is_update);
             let known = boxes.iter().position(|(other, _)| *other == kind).unwrap_or(boxes.len());
             boxes.extend((known == boxes.len()).then(|| (kind, Regions::default())));
