@@ -231,3 +231,81 @@ def test_every_element_that_python_writes_is_noticed(loss):
     assert a.grad[101] == 6
     with pytest.raises(ti.ad.GradientError, match="from Python"):
         differentiate_after_writing(stride=1)
+
+
+def test_an_input_that_python_reads_by_element_is_kept(loss):
+    a, pair = ti.field(float, (), needs_grad=True), ti.Vector.field(2, float, ())
+    a[None], pair[None] = 3, [1, 2]
+
+    @ti.ad.grad_replaced
+    def power():
+        loss[None] = pair[None].y * a[None] ** 2
+
+    @ti.ad.grad_for(power)
+    def _():
+        a.grad[None] += pair[None].y * 2 * a[None] * loss.grad[None]
+
+    with ti.ad.Tape(loss):
+        power()
+        a[None], pair[None] = 100, [0, 0]
+    assert (a.grad[None], a[None]) == (12, 100)
+
+
+@pytest.mark.parametrize("read", ["element", "to_numpy", "view", "copy", "recomputed"])
+def test_python_cannot_read_a_lost_output(x, loss, read):
+    out, spare = ti.Vector.field(1, float, 1, needs_grad=True), ti.Vector.field(1, float, 1)
+
+    @ti.ad.grad_replaced
+    def grow(i):
+        out[0][0] = np.exp(x[i])
+
+    @ti.ad.grad_for(grow)
+    def _(i):
+        if read == "recomputed":
+            out[0][0] = np.exp(x[i])
+        if read == "copy":
+            spare.copy_from(out)
+        seen = {"to_numpy": out.to_numpy, "view": out.__array__, "copy": spare.to_numpy}.get(read, lambda: out)()
+        x.grad[i] += seen[0][0] * out.grad[0][0]
+        out.grad.fill(0)
+
+    @ti.kernel
+    def add():
+        loss[None] += out[0][0]
+
+    def run():
+        with ti.ad.Tape(loss):
+            for i in range(2):
+                grow(i)
+                add()
+
+    if read == "recomputed":
+        run()
+        np.testing.assert_allclose(x.grad.to_numpy()[:2], np.exp(x.to_numpy()[:2]))
+    else:
+        with pytest.raises(ti.ad.GradientError, match="Compute them again"):
+            run()
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+def test_a_gradient_may_use_any_field_as_scratch(x, y, loss, is_first):
+    other, tally = ti.field(float, 20, needs_grad=True), ti.field(int, ())
+    step = ti.ad.grad_replaced(lambda: sine(x, other))
+
+    @ti.ad.grad_for(step)
+    def _():
+        y.fill(0)
+        y[3] = 1
+        tally[None] += 1
+        sine.grad(x, other)
+
+    with ti.ad.Tape(loss):
+        if is_first:
+            step()
+        sine(x, y)
+        total(y, loss)
+        if not is_first:
+            step()
+    np.testing.assert_allclose(x.grad.to_numpy(), np.sin(2 * x.to_numpy()))
+    np.testing.assert_allclose(y.to_numpy(), np.sin(x.to_numpy()))
+    assert tally[None] == 1

@@ -1,6 +1,7 @@
-//! What differentiation needs to know of a field: where its derivatives are, and when Python writes to it.
+//! What differentiation needs to know of a field: where its derivatives are, and when Python reads or writes it.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -65,10 +66,50 @@ impl Derivatives {
     }
 }
 
-/// Gets the offset of the one element that is about to change, or `None` if all are.
-pub type WriteHook = fn(Python, &Storage, Option<i64>) -> PyResult<()>;
+/// Gets the offset of the one element that Python is about to access, or `None` for all.
+pub type Hook = fn(Python, &Storage, Option<i64>) -> PyResult<()>;
 
-pub static BEFORE_WRITE: OnceLock<WriteHook> = OnceLock::new();
+pub static BEFORE_WRITE: OnceLock<Hook> = OnceLock::new();
+pub static BEFORE_READ: OnceLock<Hook> = OnceLock::new();
+
+/// How many threads are [observed](observe_reads). While none is, a read pays for this one load.
+static OBSERVED: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    static IS_OBSERVED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Sets whether this thread's reads go to [`BEFORE_READ`].
+pub fn observe_reads(is_observed: bool) {
+    match (IS_OBSERVED.replace(is_observed), is_observed) {
+        (false, true) => _ = OBSERVED.fetch_add(1, Relaxed),
+        (true, false) => _ = OBSERVED.fetch_sub(1, Relaxed),
+        _ => {}
+    }
+}
+
+#[inline]
+fn is_observed() -> bool {
+    OBSERVED.load(Relaxed) != 0 && IS_OBSERVED.get()
+}
+
+/// For reads whose values the user does not get.
+#[inline]
+pub fn unobserved<T>(read: impl FnOnce() -> T) -> T {
+    if !is_observed() {
+        return read();
+    }
+    IS_OBSERVED.set(false);
+    let result = read();
+    IS_OBSERVED.set(true);
+    result
+}
+
+/// Tells a tape what a replaced function, or its gradient, is about to read.
+#[inline]
+pub fn before_read(py: Python, storage: &Storage, offset: Option<i64>) -> PyResult<()> {
+    if is_observed() { BEFORE_READ.get().map_or(Ok(()), |hook| hook(py, storage, offset)) } else { Ok(()) }
+}
 
 /// Gives a tape the chance to save what Python is about to overwrite.
 #[inline]

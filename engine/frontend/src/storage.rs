@@ -145,7 +145,7 @@ impl Storage {
             fail!(
                 TaichiRuntimeError,
                 "this needs a dense field: a sparse or quantised one cannot be viewed in place, nor be overwritten \
-                 while a tape needs its values"
+                 while a tape needs its gradient"
             );
         }
         self.tensor.get().map_or_else(|| self.allocate(py), Ok)
@@ -206,6 +206,7 @@ impl Storage {
 
     #[inline]
     pub fn get(&self, py: Python, at: i64) -> PyResult<Const> {
+        gradient::before_read(py, self, Some(at))?;
         match self.member() {
             Some(member) => member.access(py, self, at, None),
             None => self.tensor(py)?.get(at).map_err(raise),

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::cell::Cell;
 use super::structure::Member;
 use super::{DataType, Matrix, Struct, StructType};
+use crate::gradient;
 use crate::math::{Index, Math, Num, Shape};
 use crate::session;
 use crate::storage::{Placement, Storage};
@@ -114,7 +115,9 @@ impl FieldBase {
     fn view<'py>(&self, py: Python<'py>, indices: &[i64]) -> PyResult<Member> {
         Ok(match &self.contents {
             Contents::Numeric { storage, component } => {
-                let cell = Cell::new(py, storage, storage.locate(indices, *component)?, self.element())?;
+                let at = storage.locate(indices, *component)?;
+                // The view may only be assigned to. Any use of its values reads them again.
+                let cell = gradient::unobserved(|| Cell::new(py, storage, at, self.element()))?;
                 match cell.shape() {
                     Shape::Scalar => Member::Scalar(cell, Some(storage.ty)),
                     _ => Member::Compound(Matrix::of_cell(py, cell, Some(storage.ty))?.unbind()),

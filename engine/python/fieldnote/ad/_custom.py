@@ -35,12 +35,13 @@ class _Replaced:
             context.is_paused = True
             context.recorder.pause(not self.is_constant)
             result = self.function(*args, **keywords)
+            mark = context.recorder.mark()
         finally:
             context.is_paused = False
             context.recorder.resume()
         if isinstance(context, Tape):
             context.calls.append((functools.partial(self, **keywords), args))
-            context.replacements.append((context.recorder.mark(), functools.partial(self.grad, *args, **keywords)))
+            context.replacements.append((mark, functools.partial(self.grad, *args, **keywords)))
         return result
 
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fieldnote_frontend::error::{contain_panics, tuple_text};
 use fieldnote_frontend::fail;
+use fieldnote_frontend::gradient::{before_read, before_write};
 use fieldnote_frontend::math::{Math, Shape};
 use fieldnote_frontend::objects::{DataType, FieldBase};
 use fieldnote_frontend::session::{self, raise};
@@ -33,7 +34,7 @@ fn overwrite(
     field: &Bound<FieldBase>,
     transfer: impl FnOnce(&Session, &Tensor) -> fieldnote_runtime::Result<()>,
 ) -> PyResult<()> {
-    fieldnote_frontend::gradient::before_write(field.py(), field.get().storage()?, None)?;
+    before_write(field.py(), field.get().storage()?, None)?;
     with_tensor(field, transfer)
 }
 
@@ -82,7 +83,7 @@ fn download(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<()> {
     if !array.is_writable() {
         fail!(PyValueError, "the array is read-only");
     }
-    super::gradient::note_read(field.get().storage()?)?;
+    before_read(field.py(), field.get().storage()?, None)?;
     session::settle(field.py())?;
     // SAFETY: as for `upload`, and it is writable.
     with_tensor(field, |session, tensor| unsafe {
@@ -97,6 +98,7 @@ fn download(field: &Bound<FieldBase>, array: &Bound<PyAny>) -> PyResult<()> {
 
 #[pyfunction]
 fn copy(field: &Bound<FieldBase>, source: &Bound<FieldBase>) -> PyResult<()> {
+    before_read(field.py(), source.get().storage()?, None)?;
     let source = source.get().storage()?.tensor(field.py())?;
     require_shape(field, &source.layout().shape)?;
     overwrite(field, |session, tensor| session.copy(tensor, source))
@@ -123,6 +125,7 @@ struct HostMemory {
 #[pyfunction]
 fn host_memory(field: &Bound<FieldBase>) -> PyResult<Option<HostMemory>> {
     let (py, storage) = (field.py(), field.get().storage()?);
+    before_read(py, storage, None)?;
     let (memory, layout) = (storage.memory(py)?, &storage.placement()?.layout);
     let Some(pointer) = memory.host_pointer().filter(|_| memory.arch() == Arch::Cpu) else {
         return Ok(None);
@@ -146,6 +149,7 @@ fn is_on_cuda(field: &Bound<FieldBase>) -> PyResult<bool> {
 #[pyfunction]
 fn lend<'py>(field: &Bound<'py, FieldBase>, component: Vec<i64>, versioned: bool) -> PyResult<Bound<'py, PyAny>> {
     let (py, storage) = (field.py(), field.get().storage()?);
+    before_read(py, storage, None)?;
     let (memory, mut layout) = (storage.memory(py)?, storage.placement()?.layout.clone());
     let kept = layout.shape.len().saturating_sub(component.len());
     let offset = if component.is_empty() { Some(0) } else { layout.offset(&[vec![0; kept], component].concat()) };

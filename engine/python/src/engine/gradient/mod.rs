@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use fieldnote_frontend::error::contain_panics;
 use fieldnote_frontend::fail;
-use fieldnote_frontend::gradient::{BEFORE_WRITE, Mode};
+use fieldnote_frontend::gradient::{BEFORE_READ, BEFORE_WRITE, Mode, observe_reads};
 use fieldnote_frontend::guards::{Roots, Storages};
 use fieldnote_frontend::objects::FieldBase;
 use fieldnote_frontend::session::{self, Engine};
@@ -95,23 +95,27 @@ pub fn note_launch(roots: &Roots, kernel: &Arc<Specialisation>, params: &[u64], 
     Ok(())
 }
 
-/// Python is about to copy a whole field.
-pub fn note_read(storage: &Arc<Storage>) -> PyResult<()> {
-    let extent = || storage.placement().map(|placement| locate(&placement.layout, None));
-    with_journal(|journal, context| match context.role {
-        Role::Replaced => extent().map(|extent| journal.note_input(storage, extent)),
-        _ => Ok(()),
-    })
-    .map(drop)
-}
-
 /// Tells the tape of a fault that a GPU reports after the launch has returned.
 pub fn note_fault() {
     CONTEXT.with_borrow(|context| context.as_ref()?.journal.try_lock().map(|mut journal| journal.has_failed = true));
 }
 
+/// Gives back the context that this thread was in.
+fn set_context(context: Option<Context>) -> Option<Context> {
+    observe_reads(context.as_ref().is_some_and(|it| matches!(it.role, Role::Replaced | Role::Backward)));
+    CONTEXT.replace(context)
+}
+
 fn set_role(role: Role) {
-    CONTEXT.with_borrow_mut(|context| context.as_mut().map(|context| context.role = role));
+    set_context(CONTEXT.take().map(|context| Context { role, ..context }));
+}
+
+fn before_read(_: Python, storage: &Storage, offset: Option<i64>) -> PyResult<()> {
+    let tell = |journal: &mut Journal, context: &Context| {
+        let storage = storage.downgrade().upgrade().expect("it is in use");
+        journal.before_read(&storage, locate(&storage.placement()?.layout, offset), context.role)
+    };
+    with_journal(tell).map(drop)
 }
 
 fn before_write(py: Python, storage: &Storage, offset: Option<i64>) -> PyResult<()> {
@@ -160,12 +164,12 @@ impl Recorder {
         let journal = Arc::new(Mutex::new(Journal::new(mode, validates, &*session::current(calls.py())?)));
         history::begin_pass();
         let context = Context { journal, calls: None, role: Role::Backward };
-        CONTEXT.set(Some(Context { calls: Some(Arc::new(calls.unbind())), role: Role::Derived, ..context.clone() }));
+        set_context(Some(Context { calls: Some(Arc::new(calls.unbind())), role: Role::Derived, ..context.clone() }));
         Ok(Recorder(context))
     }
 
     fn stop(&self) {
-        CONTEXT.take();
+        set_context(None);
     }
 
     /// Leaves launches out of the derivative, and says whether the user gives a gradient for them.
@@ -174,19 +178,24 @@ impl Recorder {
     }
 
     fn resume(&self) -> PyResult<()> {
+        let is_replaced = CONTEXT.with_borrow(|context| context.as_ref().is_some_and(|it| it.role == Role::Replaced));
         set_role(Role::Derived);
         self.0.with(|journal| {
-            journal.end_call();
+            if is_replaced {
+                journal.end_call();
+            }
             Ok(())
         })
     }
 
     /// Calls a gradient of the user's, at the point that the backward pass has reached.
     fn call(&self, gradient: &Bound<PyAny>) -> PyResult<()> {
-        let outer = CONTEXT.replace(Some(self.0.clone()));
+        let py = gradient.py();
+        let outer = set_context(Some(self.0.clone()));
         let outcome = gradient.call0();
-        CONTEXT.set(outer);
-        outcome.map(drop)
+        set_context(outer);
+        let restored = self.0.with(|journal| journal.end_gradient(py, &*session::current(py)?));
+        outcome.and(restored)
     }
 
     /// The present position on the tape.
@@ -214,6 +223,7 @@ fn link_derivative(field: &Bound<FieldBase>, derivative: &Bound<FieldBase>, forw
 }
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    BEFORE_READ.get_or_init(|| before_read);
     BEFORE_WRITE.get_or_init(|| before_write);
     module.add_class::<Recorder>()?;
     module.add_function(wrap_pyfunction!(link_derivative, module)?)

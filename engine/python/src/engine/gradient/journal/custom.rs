@@ -3,6 +3,8 @@
 //! The gradient of a replaced function sees what that function read as it was. What the function wrote is only *lent*:
 //! a later one may assign over it at no cost, as a simulation does with a grid that its gradient computes again. The
 //! values are then *lost*, and reading them in the backward pass is an error.
+//!
+//! Such a gradient may write anywhere. What earlier steps rely on is *guarded*, and is put back when it returns.
 
 use std::sync::Arc;
 
@@ -13,15 +15,25 @@ use fieldnote_frontend::storage::Storage;
 use fieldnote_passes::autodiff::{Extent, Footprint, Regions};
 use pyo3::prelude::*;
 
-use super::{Journal, Role, Step, clear};
-use crate::engine::gradient::key;
+use super::{Journal, Record, Role, Step, clear, save};
 use crate::engine::gradient::variants::Operands;
+use crate::engine::gradient::{history, key};
 
 /// What one call of a replaced function has done to a field.
 #[derive(Default)]
 pub(super) struct Use {
     inputs: Regions,
     written: Regions,
+}
+
+const LOST: &str = "a later one has overwritten them. Compute them again in the ti.ad.grad_for function, or keep each \
+                    step in its own slice.";
+
+/// The boxes that earlier steps relied on when a replaced function ended.
+#[derive(Default)]
+pub(super) struct Call {
+    needed: Vec<(Arc<Storage>, Extent)>,
+    lent: Vec<(Arc<Storage>, Extent)>,
 }
 
 impl Journal {
@@ -67,6 +79,16 @@ impl Journal {
         Ok(())
     }
 
+    /// Comes before a read of Python's, in a replaced function or its gradient.
+    pub fn before_read(&mut self, storage: &Arc<Storage>, extent: Extent, role: Role) -> PyResult<()> {
+        if role == Role::Replaced {
+            self.note_input(storage, extent);
+        } else if self.is_lost(storage, &extent) {
+            fail!(GradientError, "Python reads values that a ti.ad.grad_replaced function left in a field, and {LOST}");
+        }
+        Ok(())
+    }
+
     /// Comes before a write of Python's.
     pub fn before_write(
         &mut self,
@@ -99,7 +121,7 @@ impl Journal {
         let Some(record) = self.records.get_mut(&key(storage)) else { return Ok(()) };
         if role == Role::Backward {
             record.lost.remove_meeting(&extent);
-            return Ok(());
+            return self.borrow(py, engine, storage, &extent);
         }
         let (is_active, is_spare) = (record.written.meets(&extent), !record.needed.meets(&extent));
         // A field in a tree cannot be saved.
@@ -122,7 +144,7 @@ impl Journal {
     }
 
     /// A replaced function reads a box.
-    pub fn note_input(&mut self, storage: &Arc<Storage>, extent: Extent) {
+    fn note_input(&mut self, storage: &Arc<Storage>, extent: Extent) {
         let own = self.call.entry(key(storage)).or_default();
         if !storage.derivatives.is_derivative() && !own.written.covers(&extent) {
             own.inputs.insert(extent.clone());
@@ -136,6 +158,14 @@ impl Journal {
 
     /// Ends a replaced function.
     pub fn end_call(&mut self) {
+        let mut call = Call::default();
+        for Record { storage, needed, lent, .. } in self.records.values() {
+            let place = |extent: &Extent| (storage.clone(), extent.clone());
+            call.needed.extend(needed.boxes().iter().map(place));
+            // A field in a tree cannot be saved, and replaced functions share it.
+            call.lent.extend(lent.boxes().iter().filter(|_| storage.member().is_none()).map(place));
+        }
+        self.steps.push(Step::Call(call));
         for (key, own) in self.call.drain() {
             let Some(record) = self.records.get_mut(&key) else { continue };
             own.inputs.boxes().iter().for_each(|extent| record.needed.insert(extent.clone()));
@@ -144,6 +174,42 @@ impl Journal {
                 record.written.insert(extent.clone());
             }
         }
+    }
+
+    /// Comes before the gradient of a replaced function. What is lost, it may compute again for earlier ones too.
+    pub(super) fn begin_gradient(&mut self, call: Call) {
+        let is_kept = |(storage, extent): &(Arc<Storage>, Extent)| !self.is_lost(storage, extent);
+        self.guarded = call.lent.into_iter().filter(is_kept).chain(call.needed).collect();
+    }
+
+    /// Saves what that gradient is about to overwrite, of the guarded values and of the last ones that steps read.
+    fn borrow(&mut self, py: Python, engine: &Engine, storage: &Arc<Storage>, extent: &Extent) -> PyResult<()> {
+        for (storage, guarded) in
+            self.guarded.extract_if(.., |(it, guarded)| Arc::ptr_eq(it, storage) && guarded.meets(extent))
+        {
+            self.borrowed.push(save(py, engine, storage, guarded)?);
+        }
+        let Some(record) = self.records.get_mut(&key(storage)).filter(|_| storage.member().is_none()) else {
+            return Ok(());
+        };
+        for last in record.needed.boxes().iter().filter(|last| last.meets(extent)) {
+            self.replaced.push(save(py, engine, storage.clone(), last.clone())?);
+        }
+        record.needed.remove_meeting(extent);
+        Ok(())
+    }
+
+    pub fn end_gradient(&mut self, py: Python, engine: &Engine) -> PyResult<()> {
+        self.guarded.clear();
+        while let Some(old) = self.borrowed.pop() {
+            old.restore(py, engine)?;
+            history::note_restoration(&old.storage);
+        }
+        Ok(())
+    }
+
+    fn is_lost(&self, storage: &Storage, extent: &Extent) -> bool {
+        self.records.get(&key(storage)).is_some_and(|record| record.lost.meets(extent))
     }
 
     /// Fails if a launch of the backward pass needs lost values from one of the chosen arrays.
@@ -156,13 +222,10 @@ impl Journal {
     ) -> PyResult<()> {
         let [needs, _] = footprint.extents(&operands.arguments.params);
         for (need, extent) in footprint.needs.iter().zip(needs).filter(|(need, _)| is_chosen(need.array)) {
-            let record = operands.arrays[need.array].as_ref().and_then(|storage| self.records.get(&key(storage)));
-            if record.is_some_and(|record| record.lost.meets(&extent)) {
+            if operands.arrays[need.array].as_ref().is_some_and(|storage| self.is_lost(storage, &extent)) {
                 fail!(
                     GradientError,
-                    "\n{}the gradient needs the values that its ti.ad.grad_replaced function left in `{}`, and a \
-                     later one has overwritten them. Compute them again in the ti.ad.grad_for function, or keep \
-                     each step in its own slice.",
+                    "\n{}the gradient needs the values that its ti.ad.grad_replaced function left in `{}`, and {LOST}",
                     operands.quote(py, need.site),
                     operands.name(need.array)
                 );

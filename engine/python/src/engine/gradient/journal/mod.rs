@@ -57,6 +57,12 @@ struct Saved {
     patch: Patch,
 }
 
+impl Saved {
+    fn restore(&self, py: Python, engine: &Engine) -> PyResult<()> {
+        engine.session.restore(self.storage.tensor(py)?, &self.patch).map_err(raise)
+    }
+}
+
 enum Step {
     Launch(Box<Operands>, Slots),
     Overwrite(Saved),
@@ -64,6 +70,8 @@ enum Step {
     Forget(Arc<Storage>, Extent),
     /// Lent values were overwritten, and not saved.
     Lose(Arc<Storage>, Extent),
+    /// A replaced function ended.
+    Call(custom::Call),
 }
 
 pub struct Journal {
@@ -81,12 +89,16 @@ pub struct Journal {
     copies: FxHashMap<usize, Option<Py<PyBytes>>>,
     /// What the replaced function that is running has done to each field.
     call: FxHashMap<usize, custom::Use>,
+    /// What the gradient of the user's that is running must leave as it found it.
+    guarded: Vec<(Arc<Storage>, Extent)>,
+    /// Those of the boxes that it has written to, as they were.
+    borrowed: Vec<Saved>,
     pub has_failed: bool,
 }
 
 impl Journal {
     pub fn new(mode: Mode, validates: bool, engine: &Engine) -> Journal {
-        let (records, steps, replaced, tainted, copies, call, has_failed) = Default::default();
+        let (records, steps, replaced, tainted, copies, call, guarded, borrowed, has_failed) = Default::default();
         Journal {
             mode,
             validates,
@@ -97,6 +109,8 @@ impl Journal {
             tainted,
             copies,
             call,
+            guarded,
+            borrowed,
             has_failed,
         }
     }
@@ -273,12 +287,13 @@ impl Journal {
                     if !self.replaced.iter().rev().take(64).any(is_alike) {
                         self.replaced.push(save(py, engine, old.storage.clone(), old.extent.clone())?);
                     }
-                    engine.session.restore(old.storage.tensor(py)?, &old.patch).map_err(raise)?;
+                    old.restore(py, engine)?;
                     self.record(&old.storage).lost.remove_meeting(&old.extent);
                     history::note_restoration(&old.storage);
                 }
                 Step::Forget(derivative, extent) => clear(py, engine, &derivative, &extent)?,
                 Step::Lose(storage, extent) => self.record(&storage).lost.insert(extent),
+                Step::Call(call) => self.begin_gradient(call),
             }
             py.check_signals()?;
         }
@@ -287,12 +302,14 @@ impl Journal {
 
     pub fn finish(&mut self, py: Python, engine: &Engine) -> PyResult<()> {
         let finished = std::mem::replace(self, Journal::new(self.mode, self.validates, engine));
-        let restore = |later: &Saved| engine.session.restore(later.storage.tensor(py)?, &later.patch).map_err(raise);
-        finished.replaced.iter().rev().try_for_each(restore)
+        finished.replaced.iter().rev().try_for_each(|later| later.restore(py, engine))
     }
 }
 
 fn save(py: Python, engine: &Engine, storage: Arc<Storage>, extent: Extent) -> PyResult<Saved> {
+    if storage.member().is_some() {
+        fail!(GradientError, "a sparse or quantised field cannot be overwritten while a tape needs its values");
+    }
     let patch = engine.session.save(storage.tensor(py)?, &extent.0).map_err(raise)?;
     Ok(Saved { storage, extent, patch })
 }
