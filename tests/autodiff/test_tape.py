@@ -312,3 +312,43 @@ def test_routines_that_python_drives_are_refused(x, loss):
     with ti.ad.Tape(loss):
         ti.ad.no_grad(ti.algorithms.parallel_sort)(x)
     assert (np.diff(x.to_numpy()) > 0).all()
+
+
+@pytest.mark.parametrize("kind", ["pointer", "bitmasked"])
+@pytest.mark.parametrize("change", ["none", "elsewhere", "activate", "write", "deactivate", "deactivate_all"])
+def test_a_sparse_field_must_keep_the_cells_that_a_tape_used(arch, kind, change):
+    x, loss = ti.field(float, 2, needs_grad=True), ti.field(float, (), needs_grad=True)
+    weight, beside, apart = ti.field(float), ti.field(int), ti.field(int)
+    node, other = (getattr(ti.root, kind)(ti.i, 2) for _ in range(2))
+    node.place(weight, beside)
+    other.place(apart)
+    weight[0] = apart[0] = 5
+
+    @ti.kernel
+    def weigh():
+        for i in weight:
+            loss[None] += x[i] * (weight[i] + 1)
+
+    @ti.kernel
+    def alter():
+        if ti.static(change == "activate"):
+            ti.activate(node, [1])
+        elif ti.static(change == "write"):
+            beside[1] = 1
+        elif ti.static(change == "deactivate"):
+            ti.deactivate(node, [0])
+        elif ti.static(change == "elsewhere"):
+            ti.deactivate(other, [0])
+            apart[1] = beside[0] = 1
+
+    def run():
+        with ti.ad.Tape(loss):
+            weigh()
+            node.deactivate_all() if change == "deactivate_all" else alter()
+
+    if change in ("none", "elsewhere"):
+        run()
+        assert x.grad.to_numpy().tolist() == [6, 0]
+    else:
+        with pytest.raises(ti.ad.GradientError, match="activated|sparse"):
+            run()

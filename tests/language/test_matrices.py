@@ -145,3 +145,10 @@ def test_arithmetic_on_elements_in_python_outgrows_their_type():
     pixels[0], pixels[1] = [200, 1], [100, 2]
     total, difference = pixels[0] + pixels[1], pixels[1] - pixels[0]
     assert (total[0], total.to_numpy().tolist(), str(difference)) == (300, [300, 3], "[-100    1]")
+
+
+def test_a_vector_broadcasts_over_a_numpy_array():
+    points, shift = np.float32([[1, 2], [3, 4], [5, 6]]), ti.Vector([1.0, 2.0])
+    assert (points - shift).tolist() == [[0, 0], [2, 2], [4, 4]]
+    assert (shift * points[:, :1]).tolist() == [[1, 2], [3, 6], [5, 10]]
+    assert isinstance(shift + points[0], ti.Vector) and list(reversed(shift)) == [2, 1]

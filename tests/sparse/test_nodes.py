@@ -193,6 +193,29 @@ def test_copies_between_dense_and_sparse_fields(arch):
         x.from_numpy(np.zeros(31))
 
 
+@pytest.mark.parametrize("kind", ["pointer", "bitmasked"])
+def test_a_gradient_activates_no_cell(arch, kind):
+    x, loss = ti.field(float, 4, needs_grad=True), ti.field(float, (), needs_grad=True)
+    y, node = ti.field(float), getattr(ti.root, kind)(ti.i, 4)
+    node.place(y, y.grad)
+    y[1] = 1
+
+    @ti.kernel
+    def load():
+        for i in y:
+            y[i] = 3 * x[i]
+
+    @ti.kernel
+    def blur():
+        for i in y:
+            loss[None] += y[i - 1] + y[i] + y[i + 1]
+
+    with ti.ad.Tape(loss):
+        load()
+        blur()
+    assert (x.grad.to_numpy().tolist(), visited(node).sum()) == ([0, 3, 0, 0], 1)
+
+
 def test_gradients_pass_through_sparse_fields(arch):
     x, y, loss = ti.field(ti.f32), ti.field(ti.f32), ti.field(ti.f32, (), needs_grad=True)
     blocks = ti.root.pointer(ti.i, 16)

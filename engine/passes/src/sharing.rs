@@ -27,7 +27,11 @@ pub(crate) fn resolve(mut kernel: Program) -> Result<(Program, Vec<Site>), Refus
             continue;
         };
         find_reductions(&mut b, &mut parallel.body);
-        let length = |range: &Range| Some((b.as_int(range.end)? - b.as_int(range.begin)?).max(0));
+        let bound = |value| match b.leaf(value)? {
+            Leaf::Const(constant) | Leaf::Slot(constant) => Some(constant.as_int()),
+            Leaf::Param(_) => None,
+        };
+        let length = |range: &Range| Some((bound(range.end)? - bound(range.begin)?).max(0));
         let count = parallel.ranges.iter().try_fold(1, |count: i128, range| count.checked_mul(length(range)?));
         let is_short = count.is_some_and(|count| count <= SHORT);
         let (mut temporaries, mut race) = (Vec::new(), None);

@@ -51,6 +51,9 @@ class StructType:
     def __init__(self, name: str, members: dict[str, Any], methods: dict[str, Any]) -> None: ...
     def __call__(self, *members: Any, **named: Any) -> Any: ...
 
+class BoundKernel:
+    __self__: Any
+
 class Method:
     __func__: Any
     __self__: Any

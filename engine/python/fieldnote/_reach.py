@@ -12,6 +12,8 @@ import numpy as np
 
 from . import _core, _source
 
+METHODS = (MethodType, _core.Method, _core.BoundKernel)
+
 
 def _spelling(key: Any) -> str | None:
     """A dictionary's key as text, if that is the same in every process."""
@@ -54,7 +56,7 @@ def children(path: str, item: Any) -> Iterator[tuple[str, Any]]:
             yield from ((f"{path}{list(index)}", value) for index, value in np.ndenumerate(item))
     elif issubclass(kind, _core.Function):
         yield path, item.__wrapped__
-    elif kind in (MethodType, _core.Method):
+    elif kind in METHODS:
         yield f"{path}.__self__", item.__self__
     elif kind is partial:
         yield from ((f"{path}.{name}", getattr(item, name)) for name in ("func", "args", "keywords"))

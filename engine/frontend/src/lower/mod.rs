@@ -15,7 +15,7 @@ mod loops;
 mod observe;
 mod place;
 mod protocols;
-mod sparse;
+pub(crate) mod sparse;
 mod stmt;
 
 use std::sync::Arc;

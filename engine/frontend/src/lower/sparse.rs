@@ -52,7 +52,7 @@ impl<'py> Lowerer<'_, 'py> {
 }
 
 /// A loop's body, for active cells only. [`crate::sparse`] knows this form, and spares the loop the other cells.
-pub(super) fn where_active(b: &mut Builder, activity: Option<ArrayId>, ranges: &[Range], body: Block) -> Block {
+pub(crate) fn where_active(b: &mut Builder, activity: Option<ArrayId>, ranges: &[Range], body: Block) -> Block {
     let Some(array) = activity else { return body };
     b.block(|b| {
         let indices: Values = ranges.iter().map(|range| b.sub(range.index, range.begin)).collect();

@@ -132,15 +132,29 @@ impl FieldBase {
         })
     }
 
+    /// Zeroes the floats of an element that share an exponent, whose old values would cost the new ones digits.
+    fn clear_shared(&self, py: Python, indices: &[i64]) -> PyResult<()> {
+        match &self.contents {
+            Contents::Numeric { storage, component } if storage.member().is_some_and(|it| it.shares_exponent()) => {
+                let at = storage.locate(indices, *component)?;
+                (0..self.element().count()).try_for_each(|position| storage.write(py, at, position, Num::int(0)))
+            }
+            Contents::Numeric { .. } => Ok(()),
+            Contents::Struct { members, .. } => members.iter().try_for_each(|it| it.get().clear_shared(py, indices)),
+        }
+    }
+
     fn write(&self, py: Python, indices: &[i64], value: &Val) -> PyResult<()> {
         match &self.contents {
             Contents::Numeric { storage, component } => {
                 let at = storage.locate(indices, *component)?;
                 let items = Math::python().fit(value, storage.ty, self.element())?.items;
+                self.clear_shared(py, indices)?;
                 items.into_iter().enumerate().try_for_each(|(position, item)| storage.write(py, at, position, item))
             }
             Contents::Struct { members, .. } => {
                 let record = value.record().expect("the value was converted to this struct");
+                self.clear_shared(py, indices)?;
                 members
                     .iter()
                     .zip(&record.members)

@@ -96,6 +96,10 @@ impl Matrix {
         } else if let Ok(matrix) = other.cast::<Matrix>() {
             let matrix = matrix.try_borrow()?;
             (matrix.read(py)?, matrix.dtype)
+        } else if op != Binary::MatMul && self.needs_broadcast(other)? {
+            let ours = &self.cell.copy_to_array(py, self.dtype)?;
+            let operands = if reflected { (other, ours) } else { (ours, other) };
+            return py.import("operator")?.call_method1(op.spelling().1, operands);
         } else {
             match Val::from_python(other)? {
                 Val::None | Val::Object(_) | Val::Struct(_) => return Ok(py.NotImplemented().into_bound(py)),
@@ -105,6 +109,15 @@ impl Matrix {
         let ours = self.cell.read(py)?;
         let result = if reflected { math.combine(op, &theirs, &ours) } else { math.combine(op, &ours, &theirs) };
         Matrix::wrap(py, result?, self.dtype.into_iter().chain(dtype).reduce(crate::math::promote))
+    }
+
+    /// Whether this is a NumPy array of another shape, with which NumPy does the arithmetic.
+    fn needs_broadcast(&self, other: &Any) -> PyResult<bool> {
+        if !foreign::is_numpy(other, "ndarray") {
+            return Ok(false);
+        }
+        let shape: Vec<usize> = other.getattr(pyo3::intern!(other.py(), "shape"))?.extract()?;
+        Ok(!shape.is_empty() && shape[..] != self.cell.shape().dims()[..])
     }
 
     /// The position of a component. Negative indices count from the end.
@@ -293,6 +306,10 @@ impl Matrix {
 
     fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyIterator>> {
         self.to_list(py)?.try_iter()
+    }
+
+    fn __reversed__<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
+        self.to_list(py)?.call_method0("__reversed__")
     }
 
     fn __repr__(&self, py: Python) -> PyResult<String> {

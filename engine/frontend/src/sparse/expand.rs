@@ -19,12 +19,14 @@ use crate::storage::Storage as FieldStorage;
 const FIRST_GROUP: u32 = 1 << 24;
 
 /// The memory of a global array that [`expand`] added: a part of the tree that one of a field's homes is in.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct PartId {
     /// The field's position among the global arrays.
     pub array: usize,
     home: usize,
     part: usize,
+    /// With a tree's state, the levels at which the program may deactivate.
+    doomed: Vec<usize>,
 }
 
 /// The parts that one launch uses.
@@ -48,6 +50,7 @@ impl Parts {
             let homes = field(id.array).member().expect("the field is in a tree").homes.read();
             let tree = &homes[id.home].tree;
             parts.memories.push(tree.part(id.part, session).map_err(raise)?);
+            id.doomed.iter().for_each(|&level| tree.note_deactivation(level));
             parts.changing.extend((id.part == STATE && is_written).then(|| tree.clone()));
         }
         Ok(parts)
@@ -61,9 +64,11 @@ impl Parts {
 }
 
 /// `fields` has the storage of each global array that is a field. The program gains a global array for each part.
+/// `gradients` pairs the position of each gradient that a backward pass writes with that of its field.
 pub fn expand(
     program: Program,
     fields: &[Option<&FieldStorage>],
+    gradients: &[[usize; 2]],
     session: &Session,
 ) -> PyResult<(Program, Vec<PartId>)> {
     if fields.iter().flatten().all(|field| field.member().is_none()) {
@@ -89,7 +94,7 @@ pub fn expand(
             if view == trees.len() {
                 let shape = home.tree.shape();
                 let declare = |part: usize| {
-                    added.push(PartId { array: position, home: number, part });
+                    added.push(PartId { array: position, home: number, part, doomed: Vec::new() });
                     let slots = tree::limit(&shape, shape.parts[part].pool, session.device().info());
                     shape.layout(part, slots).declare(&mut b, FIRST_GROUP + added.len() as u32)
                 };
@@ -102,13 +107,17 @@ pub fn expand(
         homes.insert(globals[position], placed);
     }
     let sums = Sums::of(&b, &bodies);
-    let shares_exponent =
-        |(_, home): &&(usize, Home)| matches!(&home.role, Role::Packed(_, it) if !it.sharers.is_empty());
-    let rank = |array| Some(homes.get(&array)?.iter().find(shares_exponent)?.1.axes.len());
+    let rank = |array| Some(homes.get(&array)?.iter().find(|(_, home)| home.shares_exponent())?.1.axes.len());
     for body in &mut bodies {
         *body = exponents::clear_first(&mut b, std::mem::take(body), &rank, &|x, y| sums.get(x) == sums.get(y));
     }
+    let node = |position: usize| {
+        let (view, home) = &homes.get(&globals[position])?[0];
+        Some((*view, views[*view].shape.guard(home.level)))
+    };
+    let passive = gradients.iter().filter(|&&[gradient, field]| node(gradient) == node(field));
     let mut expander = Expander {
+        passive: passive.map(|&[gradient, _]| globals[gradient]).collect(),
         views: &views,
         homes: &homes,
         check_bounds: session.options().compile.check_bounds,
@@ -119,6 +128,11 @@ pub fn expand(
         activated: Vec::new(),
         depth: 0,
     };
+    let mut doomed = BTreeSet::new();
+    bodies.iter().flat_map(|body| &body.insts).for_each(|inst| expander.deactivations(&b, inst, &mut doomed));
+    for (view, state) in added.iter_mut().filter(|id| id.part == STATE).enumerate() {
+        state.doomed = doomed.iter().filter(|it| it.0 == view).map(|it| it.1).collect();
+    }
     let bodies = expander.bodies(&mut b, bodies);
     b.bodies_mut().zip(bodies).for_each(|(place, body)| *place = body);
     Ok((b.into_program(), added))
@@ -163,6 +177,8 @@ struct Expander<'a> {
     views: &'a [View],
     /// For each array that is a field in a tree: its homes, each with its view.
     homes: &'a FxHashMap<ArrayId, Vec<(usize, Home)>>,
+    /// The gradients that share a node with their field. Activating it would change what other loops visit.
+    passive: Vec<ArrayId>,
     check_bounds: bool,
     is_host: bool,
     sums: Sums,
@@ -385,11 +401,20 @@ impl Expander<'_> {
         let (view, level) = (&self.views[number], home.level);
         match (&home.role, op) {
             (&Role::Data(part), _) => {
-                let indices = [self.slot(b, op, number, home, point), at, view.cell(b, part, point)];
+                let is_passive = op.written().is_some_and(|array| self.passive.contains(&array));
+                let slot = match is_passive {
+                    true => view.find(b, view.shape.levels[level].pool, point),
+                    false => self.slot(b, op, number, home, point),
+                };
+                let indices = [slot, at, view.cell(b, part, point)];
                 let (mut op, ty) = (op.clone(), view.shape.parts[part].ty);
                 *op.place_mut().expect("this is an access") = view.place(b, part, indices);
                 let result = (!matches!(op, Op::Store(..))).then_some(ty);
-                return b.emit(op, result).to_vec();
+                if !is_passive {
+                    return b.emit(op, result).to_vec();
+                }
+                let (is_active, zero) = (view.is_active(b, level, point), result.map(|ty| b.int(ty, 0)));
+                return b.when(is_active, zero.as_slice(), |b| b.emit(op, result).to_vec()).to_vec();
             }
             (Role::Packed(part, format), _) => {
                 let (slot, cell) = (self.slot(b, op, number, home, point), view.cell(b, *part, point));

@@ -52,18 +52,38 @@ struct Home {
     role: Role,
 }
 
+impl Home {
+    fn shares_exponent(&self) -> bool {
+        matches!(&self.role, Role::Packed(_, format) if !format.sharers.is_empty())
+    }
+}
+
 /// What a field in a tree has in place of a tensor.
 #[derive(Default)]
 pub struct Member {
     homes: RwLock<Vec<Home>>,
     /// The kernels that do each [`element::Action`] for Python.
-    accessors: Mutex<[Option<Arc<element::Accessor>>; 3]>,
+    accessors: Mutex<[Option<Arc<element::Accessor>>; 4]>,
 }
 
 impl Member {
     /// Grows whenever a node or field joins one of the field's trees, after which code for them is out of date.
     pub fn revision(&self) -> usize {
         self.homes.read().iter().map(|home| home.tree.revision()).sum()
+    }
+
+    /// Grows whenever some of the field's cells may have been deactivated.
+    pub fn deactivations(&self) -> u64 {
+        self.homes.read().iter().map(|home| home.tree.deactivations(home.level)).sum()
+    }
+
+    /// Whether this is the hidden field that says where a node is active.
+    pub fn is_activity(&self) -> bool {
+        self.homes.read().iter().any(|home| matches!(home.role, Role::Activity))
+    }
+
+    pub fn shares_exponent(&self) -> bool {
+        self.homes.read().iter().any(Home::shares_exponent)
     }
 
     pub fn free(&self) {

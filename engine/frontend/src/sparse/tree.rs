@@ -3,6 +3,7 @@
 //! On the CPU a pool is address space, whose pages come when they are first written and go back when blocks are
 //! freed. A GPU cannot allocate during a launch, so there a pool has room to spare, and is resized between launches.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fieldnote_runtime::{Allocation, Arch, DeviceInfo, Error, Result, Session};
@@ -21,6 +22,8 @@ pub struct Tree(Mutex<State>);
 struct State {
     shape: Shape,
     is_freed: bool,
+    /// For each level, how many launches may have deactivated some of its cells.
+    deactivations: BTreeMap<usize, u64>,
     memory: Option<Memory>,
 }
 
@@ -119,7 +122,17 @@ impl Memory {
 
 impl Tree {
     pub(super) fn new(shape: Shape) -> Tree {
-        Tree(Mutex::new(State { shape, is_freed: false, memory: None }))
+        Tree(Mutex::new(State { shape, is_freed: false, deactivations: BTreeMap::new(), memory: None }))
+    }
+
+    pub(super) fn note_deactivation(&self, level: usize) {
+        *self.0.lock().deactivations.entry(level).or_default() += 1;
+    }
+
+    /// How many launches may have deactivated cells of this level.
+    pub(super) fn deactivations(&self, level: usize) -> u64 {
+        let state = self.0.lock();
+        state.shape.path(level).filter_map(|above| state.deactivations.get(&above)).sum()
     }
 
     pub(super) fn extend<T>(&self, add: impl FnOnce(&mut Shape) -> T) -> T {

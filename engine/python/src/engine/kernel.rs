@@ -274,7 +274,7 @@ fn specialise(engine: &Engine, roots: &Roots, call: &mut Call, changing: &[Strin
     }
     let (origin, derivable) = (Arc::new(Origin { sites, names }), Derivable::new(&program));
     call.storages = storages;
-    let (program, parts) = call.memories.expand(program, engine)?;
+    let (program, parts) = call.memories.expand(program, &[], engine)?;
     let executable = py.detach(|| engine.session.compile(program, origin.clone())).map_err(|error| match error {
         Error::Refused(refusal) => lower::locate(py, raise(error), &origin.sites, refusal.site()),
         _ => raise(error),
@@ -353,7 +353,7 @@ impl Kernel {
 }
 
 #[pyclass(frozen, module = "fieldnote._core")]
-struct BoundKernel {
+pub struct BoundKernel {
     #[pyo3(get, name = "__func__")]
     kernel: Py<Kernel>,
     #[pyo3(get, name = "__self__")]

@@ -91,9 +91,14 @@ impl Memories {
     }
 
     /// Rewrites a program whose global arrays are these bindings, if some of them are fields in trees.
-    pub fn expand(&self, program: Program, engine: &Engine) -> PyResult<(Program, Vec<PartId>)> {
+    pub fn expand(
+        &self,
+        program: Program,
+        gradients: &[[usize; 2]],
+        engine: &Engine,
+    ) -> PyResult<(Program, Vec<PartId>)> {
         let fields: Vec<_> = (0..self.addresses.len()).map(|binding| self.member(binding)).collect();
-        with_deep_stack(|| sparse::expand(program, &fields, &engine.session))
+        with_deep_stack(|| sparse::expand(program, &fields, gradients, &engine.session))
     }
 
     /// Whether [`groups`](Self::groups) would give these. A few arrays that are all apart need no sorting to tell.

@@ -93,6 +93,7 @@ fn cpu_count() -> usize {
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     fieldnote_frontend::objects::register(module)?;
     module.add_class::<kernel::Kernel>()?;
+    module.add_class::<kernel::BoundKernel>()?;
     module.add_function(wrap_pyfunction!(kernel::kernel_times, module)?)?;
     module.add_function(wrap_pyfunction!(start, module)?)?;
     module.add_function(wrap_pyfunction!(stop, module)?)?;

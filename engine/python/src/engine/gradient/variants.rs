@@ -256,7 +256,14 @@ impl Operands {
         let (bindings, mut groups): (Vec<_>, Groups) = arrays.iter().map(binding).unzip();
         let mut memories = Memories::default();
         memories.gather(py, &bindings, storages, &self.arguments)?;
-        let (program, parts) = memories.expand(with_deep_stack(|| program.clone()), engine)?;
+        let pair = |(own, source): (usize, &Source)| match *source {
+            Source::Derivative(field) if variant.mode == Mode::Reverse => {
+                Some([own, arrays.iter().position(|it| matches!(*it, Source::Primal(other) if other == field))?])
+            }
+            _ => None,
+        };
+        let gradients: Vec<_> = arrays.iter().enumerate().filter_map(pair).collect();
+        let (program, parts) = memories.expand(with_deep_stack(|| program.clone()), &gradients, engine)?;
         let executable = py.detach(|| engine.session.compile(program, original.origin.clone())).map_err(raise)?;
         if variant.mode == Mode::Reverse {
             // A gradient writes to no other library's array, and may get a separate copy of each.

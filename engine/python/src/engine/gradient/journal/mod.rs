@@ -3,6 +3,7 @@
 //! A simulation that keeps each time step in its own slice overwrites nothing, and nothing is copied.
 
 mod activity;
+mod cells;
 mod custom;
 
 use std::ops::Range;
@@ -19,6 +20,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use rustc_hash::FxHashMap;
 
+use self::cells::Cells;
 use super::variants::{Operands, Slots};
 use super::{Results, history, key, locate};
 use crate::engine::signature::ArrayArgument;
@@ -64,7 +66,7 @@ impl Saved {
 }
 
 enum Step {
-    Launch(Box<Operands>, Slots),
+    Launch(Box<Operands>, Slots, Cells),
     Overwrite(Saved),
     /// A constant replaced what a launch had written. The storage is that of the derivative.
     Forget(Arc<Storage>, Extent),
@@ -219,10 +221,12 @@ impl Journal {
                 self.record(storage).written.insert(extent.clone());
             }
         }
+        let cells = Cells::before_launch(&operands);
         let results = operands.run_original(py, engine)?;
         self.note_needs(py, &mut operands, footprint, &extents[0], &|array| !is_early(array))?;
         if derivatives.iter().any(Option::is_some) {
-            self.steps.push(Step::Launch(Box::new(operands), derivatives));
+            let cells = cells.after_launch(py, &operands, footprint)?;
+            self.steps.push(Step::Launch(Box::new(operands), derivatives, cells));
         }
         self.steps.append(&mut saved_early);
         Ok(results)
@@ -272,7 +276,8 @@ impl Journal {
         }
         while self.steps.len() > mark {
             match self.steps.pop().expect("there is a step") {
-                Step::Launch(mut operands, mut derivatives) => {
+                Step::Launch(mut operands, mut derivatives, cells) => {
+                    cells.require_unchanged(py, &operands)?;
                     self.prune(&operands, &mut derivatives);
                     for (number, copy) in std::mem::take(&mut operands.duplicates) {
                         operands.arguments.arrays[number] = ArrayArgument::Host(Box::new(copy));
