@@ -6,12 +6,13 @@ from __future__ import annotations
 
 from . import types
 from ._core import (
-    Matrix, Struct, Vector, __version__, abs, acos, asin, assume_in_range, atan2, atomic_add, atomic_and, atomic_max,
+    Matrix, Struct, Vector, abs, acos, asin, assume_in_range, atan2, atomic_add, atomic_and, atomic_max,
     atomic_min, atomic_mul, atomic_or, atomic_sub, atomic_xor, bit_cast, bit_shr, block_local, cache_read_only, cast,
     ceil, cos, exp, floor, frexp, get_addr, grouped, log, loop_config, max, min, no_activate, one, pow, random, raw_div,
     raw_mod, round, rsqrt, select, sin, sqrt, static, static_assert, static_print, stop_grad, sync, tan, tanh,
     zero,
 )  # fmt: skip
+from ._core import __version__ as __fieldnote_version__
 from ._fields import (
     Field, Layout, MatrixField, MatrixNdarray, Ndarray, ScalarField, ScalarNdarray, StructField, VectorNdarray, field,
     ndarray,
@@ -48,6 +49,9 @@ if TYPE_CHECKING:
     from .simt.block import global_thread_idx
     from .sparse import activate, append, deactivate, deactivate_all_snodes, is_active, length
     from .types.quant import BitpackedFields
+
+# Programs compare this with versions of Taichi, so it is that of the language.
+__version__ = (1, 7, 4)
 
 i, j, k, l = axes(0), axes(1), axes(2), axes(3)
 ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l

@@ -6,7 +6,7 @@ import runpy
 import sys
 from collections.abc import Sequence
 
-from . import __version__, _core, alias, tracebacks
+from . import _core, alias, tracebacks
 
 
 def _run_program(target: str, arguments: list[str], *, module: bool) -> int:
@@ -70,7 +70,7 @@ def _notebook_options() -> argparse.ArgumentParser:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fieldnote", description="Run Taichi programs on fieldnote's engine.")
-    parser.add_argument("--version", action="version", version=f"fieldnote {__version__}")
+    parser.add_argument("--version", action="version", version=f"fieldnote {_core.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     run = commands.add_parser(

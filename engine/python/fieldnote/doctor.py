@@ -4,7 +4,7 @@ import platform
 from collections.abc import Iterator
 from importlib import metadata
 
-from . import __version__, _core
+from . import _core
 from .exceptions import TaichiRuntimeError
 
 
@@ -45,7 +45,7 @@ def _version(package: str) -> str:
 
 def run() -> int:
     """Prints the report. A missing back end is no failure."""
-    print(f"fieldnote {__version__}, Python {platform.python_version()}, {platform.platform()}")
+    print(f"fieldnote {_core.__version__}, Python {platform.python_version()}, {platform.platform()}")
     print(", ".join(map(_version, ["numpy", "ipython", "jupyterlab"])))
     for arch in ["cpu", "cuda", "vulkan", "opengl"]:
         print(f"\n{arch:8}" + "\n        ".join(_describe(arch)), flush=True)
