@@ -1,10 +1,13 @@
 """The rarer corners of Taichi's Python interface, and the departures that docs/compatibility.md lists."""
 
+import pickle
 import re
 import subprocess
 import sys
 
 import fieldnote as ti
+import numpy as np
+import pytest
 
 
 def python(*arguments):
@@ -21,3 +24,27 @@ def test_the_version_is_the_languages_and_the_tools_show_our_own():
     assert ti.__version__ == (1, 7, 4)
     assert re.match(r"\d+\.\d+\.\d+", ti.__fieldnote_version__)
     assert python("-m", "fieldnote", "--version").split() == ["fieldnote", ti.__fieldnote_version__]
+
+
+@pytest.mark.parametrize(
+    ("kind", "element"), [(ti.ScalarNdarray, ()), (ti.VectorNdarray, (2,)), (ti.MatrixNdarray, (2, 3))]
+)
+def test_ndarray_classes_are_constructors(arch, kind, element):
+    @ti.kernel
+    def count(array: ti.types.ndarray()):
+        for i in array:
+            array[i] += i
+
+    array = kind(*element, ti.f32, (4,))
+    count(array)
+    for each in array, pickle.loads(pickle.dumps(array)):
+        assert (type(each), each.dtype, each.shape, each.element_shape) == (kind, ti.f32, (4,), element)
+        assert (each.to_numpy().T == np.arange(4)).all()
+    with pytest.raises(ti.TaichiRuntimeError, match="not a valid shape"):
+        kind(*element, ti.f32, (0,))
+
+
+def test_ndarray_classes_take_taichis_keywords(arch):
+    assert ti.ScalarNdarray(dtype=int, arr_shape=[2]).dtype == ti.i32
+    assert ti.VectorNdarray(n=2, dtype=float, shape=[2]).n == 2
+    assert ti.MatrixNdarray(n=2, m=3, dtype=float, shape=[2]).m == 3

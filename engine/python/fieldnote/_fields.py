@@ -356,13 +356,23 @@ class Ndarray(_Array):
     # Stored, since it is read more often than a field's.
     shape: tuple[int, ...] = ()
 
+    @classmethod
+    def _zeros(cls, element: Any, shape: int | Sequence[int]) -> Self:
+        extents = _snode.extents(shape, "ndarray")
+        made = super().__new__(cls, element, ndarray=True)
+        made._cell, made.shape = _current_cell(), tuple(extents)
+        made._place(extents, [0] * len(extents), range(len(extents)), True)
+        made._allocate()
+        _derivatives.primals.add(made)
+        return made
+
     @property
     def element_type(self) -> Any:
         """The scalar, vector or matrix type of the elements."""
         return self._element
 
     def _sibling(self) -> Self:
-        return ndarray(self._element, self.shape)  # type: ignore[no-any-return]
+        return self._zeros(self._element, self.shape)
 
     def __reduce__(self) -> Any:
         return _restore_ndarray, (self._element, self.shape, self.to_numpy()), self.__getstate__()
@@ -371,13 +381,22 @@ class Ndarray(_Array):
 class ScalarNdarray(Ndarray):
     """An ndarray of scalars."""
 
+    def __new__(cls, dtype: Any, arr_shape: int | Sequence[int]) -> Self:
+        return cls._zeros(_core.DataType.resolve(dtype), arr_shape)
+
 
 class VectorNdarray(Ndarray, _Matrices):
     """An ndarray of vectors."""
 
+    def __new__(cls, n: int, dtype: Any, shape: int | Sequence[int]) -> Self:
+        return cls._zeros(MatrixType(dtype, (n,)), shape)
+
 
 class MatrixNdarray(Ndarray, _Matrices):
     """An ndarray of matrices."""
+
+    def __new__(cls, n: int, m: int, dtype: Any, shape: int | Sequence[int]) -> Self:
+        return cls._zeros(MatrixType(dtype, (n, m)), shape)
 
 
 def _join(dtype: Any, members: dict[str, Field]) -> StructField:
@@ -469,13 +488,8 @@ def ndarray(dtype: Any, shape: int | Sequence[int], needs_grad: bool = False, ne
     """An array of zeros, to be passed to parameters annotated with `ti.types.ndarray()`."""
     if isinstance(dtype, StructType):
         raise TaichiRuntimeError("an ndarray cannot hold structs: use a struct field")
-    extents = _snode.extents(shape, "ndarray")
     kind = (VectorNdarray, MatrixNdarray)[dtype.ndim - 1] if isinstance(dtype, MatrixType) else ScalarNdarray
-    made = kind(dtype, ndarray=True)
-    made._cell, made.shape = _current_cell(), tuple(extents)
-    made._place(extents, [0] * len(extents), range(len(extents)), True)
-    made._allocate()
-    _derivatives.primals.add(made)
+    made = kind._zeros(dtype, shape)
     for name in ["grad"] * bool(needs_grad) + ["dual"] * bool(needs_dual):
         if not is_real(made.dtype):
             raise TaichiRuntimeError(f"{made.dtype} is not supported for ndarray with `needs_{name}=True`.")
