@@ -48,3 +48,21 @@ def test_ndarray_classes_take_taichis_keywords(arch):
     assert ti.ScalarNdarray(dtype=int, arr_shape=[2]).dtype == ti.i32
     assert ti.VectorNdarray(n=2, dtype=float, shape=[2]).n == 2
     assert ti.MatrixNdarray(n=2, m=3, dtype=float, shape=[2]).m == 3
+
+
+@pytest.mark.parametrize("level", ["dense", "pointer"])
+@pytest.mark.parametrize("element", [(3,), (3, 1), (1,), (1, 1)])
+def test_a_column_moves_with_one_axis_or_two(arch, level, element):
+    n, dtype = element[0], ti.types.MatrixType(ti.f32, element)
+    field, array = ti.field(dtype), ti.ndarray(dtype, 4)
+    getattr(ti.root, level)(ti.i, 4).place(field)
+    values = np.arange(4.0 * n).reshape(4, n)
+    for given in values + 1, values[..., None]:
+        field.from_numpy(given)
+        assert np.array_equal(field.to_numpy(), given.reshape(4, n))
+        assert np.array_equal(field.to_numpy(keep_dims=True), given.reshape(4, n, 1))
+    array.copy_from(field)
+    for each in field, array, pickle.loads(pickle.dumps(field)):
+        assert np.array_equal(np.asarray(each), values.reshape(4, *element))
+    with pytest.raises(ValueError, match="shapes differ"):
+        field.from_numpy(np.zeros((4, n, 2)))

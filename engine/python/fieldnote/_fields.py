@@ -51,11 +51,16 @@ class _Array(_core.FieldBase):
         """Sets every element to a scalar, vector or matrix."""
         _core.fill(self, val)
 
-    def _drops_column(self, keep_dims: bool) -> bool:
-        return self.element_shape[1:] == (1,) and not keep_dims and isinstance(self, Field)
+    def _exported(self, array: Any, keep_dims: bool) -> Any:
+        """An array or tensor of this one's exact shape, in the shape that `to_numpy` and its siblings give."""
+        return array
 
     def to_numpy(self, dtype: Any = None, keep_dims: bool = False) -> Any:
         """A copy as a NumPy array, whose last axes are the components. `np.asarray(field)` gives a view instead."""
+        return self._exported(self._values(dtype), keep_dims)
+
+    def _values(self, dtype: Any = None) -> Any:
+        """A copy as a NumPy array of shape `shape + element_shape`."""
         import numpy as np
 
         array = np.empty(self.shape + self.element_shape, self.dtype.numpy_name)
@@ -69,6 +74,8 @@ class _Array(_core.FieldBase):
         array = arr if is_on_cuda(arr) and self._is_on_cuda else readable(arr)
         if self.element_shape[1:] == (1,) and array.shape == self.shape + self.element_shape[:1]:
             array = array[..., None]
+        elif len(self.element_shape) == 1 and array.shape == (*self.shape, *self.element_shape, 1):
+            array = array[..., 0]
         self._upload(array)
 
     def _download(self, array: Any) -> None:
@@ -90,8 +97,7 @@ class _Array(_core.FieldBase):
         dtype = getattr(torch, self.dtype.numpy_name)
         tensor = torch.empty(self.shape + self.element_shape, dtype=dtype, device="cuda:0")
         self._download(tensor)
-        tensor = tensor.to(device)
-        return tensor[..., 0] if self._drops_column(keep_dims) else tensor
+        return self._exported(tensor.to(device), keep_dims)
 
     def from_torch(self, arr: Any) -> None:
         """Copies from a PyTorch tensor of the same shape."""
@@ -115,7 +121,7 @@ class _Array(_core.FieldBase):
         memory = None if copy else _core.host_memory(self)
         if memory is None and copy is False:
             raise ValueError("a field on a GPU cannot be viewed without a copy")
-        return np.asarray(self.to_numpy(keep_dims=True) if memory is None else memory, dtype)
+        return np.asarray(self._values() if memory is None else memory, dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
         from ._interop import lend
@@ -222,7 +228,7 @@ class Field(_Array):
 
     def __reduce__(self) -> Any:
         layout = self._element, self.shape, self._offset, self._order
-        return _restore, (*layout, self.to_numpy(keep_dims=True)), self.__getstate__()
+        return _restore, (*layout, self._values()), self.__getstate__()
 
 
 class ScalarField(Field):
@@ -233,9 +239,13 @@ class MatrixField(Field, _Matrices):
     """A field of vectors or matrices."""
 
     def to_numpy(self, keep_dims: bool = False, dtype: Any = None) -> Any:  # type: ignore[override]
-        """A copy as a NumPy array, whose last axes are the components. With `keep_dims`, n x 1 matrices keep both."""
-        array = super().to_numpy(dtype)
-        return array[..., 0] if self._drops_column(keep_dims) else array
+        """A copy as a NumPy array, whose last axes are the components. A column has one, or two with `keep_dims`."""
+        return super().to_numpy(dtype, keep_dims)
+
+    def _exported(self, array: Any, keep_dims: bool) -> Any:
+        if self.ndim == 1:
+            return array[..., None] if keep_dims else array
+        return array[..., 0] if self.m == 1 and not keep_dims else array
 
     def get_scalar_field(self, *indices: int) -> ScalarField:
         """One component of every element, as a field that shares this one's memory."""
@@ -280,7 +290,7 @@ class _Component(ScalarField):
         return self._whole.__array__(dtype, copy)[self._index]
 
     def to_torch(self, device: Any = None, keep_dims: bool = False) -> Any:
-        return self._whole.to_torch(device, keep_dims=True)[self._index].clone()
+        return self._whole.to_torch(device, keep_dims=self._whole.ndim == 2)[self._index].clone()
 
     @property
     def _is_on_cuda(self) -> bool:

@@ -206,7 +206,7 @@ class _Numeric(_InTree):
         other = source if target is self else target
         self._require_shape(other.shape + other.element_shape, self.element_shape)
         if isinstance(other, _fields.Ndarray):
-            target.from_numpy(source.to_numpy(keep_dims=True))
+            target.from_numpy(source._values())
         elif target is not source:
             _copy(target, source, source._activity is not None)
 
@@ -226,7 +226,7 @@ class _Numeric(_InTree):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if copy is False:
             raise ValueError("a sparse or quantised field cannot be viewed without a copy")
-        return self.to_numpy(dtype=dtype, keep_dims=True)
+        return self._values(dtype)
 
 
 class ScalarField(_Numeric, _fields.ScalarField):
