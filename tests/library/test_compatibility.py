@@ -66,3 +66,12 @@ def test_a_column_moves_with_one_axis_or_two(arch, level, element):
         assert np.array_equal(np.asarray(each), values.reshape(4, *element))
     with pytest.raises(ValueError, match="shapes differ"):
         field.from_numpy(np.zeros((4, n, 2)))
+
+
+@pytest.mark.parametrize("top", [lambda: ti.root, ti.FieldsBuilder])
+def test_the_top_of_a_tree_has_keywords_of_its_own(arch, top):
+    for level in "dense", "pointer", "bitmasked":
+        node = getattr(top(), level)(indices=ti.i, dimensions=4)
+        assert getattr(node, level)(axes=ti.j, dimensions=2).shape == (4, 2)
+    assert top().dynamic(index=ti.i, dimension=8, chunk_size=4).shape == (8,)
+    assert top().quant_array(indices=ti.i, dimensions=8, max_num_bits=32).shape == (8,)

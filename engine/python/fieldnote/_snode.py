@@ -229,7 +229,26 @@ class SNode:
             deactivate_under(self)
 
 
-class FieldsBuilder(SNode):
+class _Root(SNode):
+    """The top of a tree, where Taichi gives the parameters other names."""
+
+    def dense(self, indices: Sequence[int], dimensions: int | Sequence[int]) -> SNode:
+        return super().dense(indices, dimensions)
+
+    def pointer(self, indices: Sequence[int], dimensions: int | Sequence[int]) -> SNode:
+        return super().pointer(indices, dimensions)
+
+    def bitmasked(self, indices: Sequence[int], dimensions: int | Sequence[int]) -> SNode:
+        return super().bitmasked(indices, dimensions)
+
+    def dynamic(self, index: Sequence[int], dimension: int, chunk_size: int | None = None) -> SNode:
+        return super().dynamic(index, dimension, chunk_size)
+
+    def quant_array(self, indices: Sequence[int], dimensions: int | Sequence[int], max_num_bits: int) -> SNode:
+        return super().quant_array(indices, dimensions, max_num_bits)
+
+
+class FieldsBuilder(_Root):
     """The root of a tree whose fields can be freed together, before their last references go."""
 
     def __init__(self) -> None:
@@ -265,7 +284,7 @@ class SNodeTree:
                 field._free()
 
 
-root = SNode()
+root = _Root()
 sparse_nodes: WeakSet[SNode] = WeakSet()
 
 
