@@ -75,3 +75,12 @@ def test_the_top_of_a_tree_has_keywords_of_its_own(arch, top):
         assert getattr(node, level)(axes=ti.j, dimensions=2).shape == (4, 2)
     assert top().dynamic(index=ti.i, dimension=8, chunk_size=4).shape == (8,)
     assert top().quant_array(indices=ti.i, dimensions=8, max_num_bits=32).shape == (8,)
+
+
+def test_only_this_processor_is_the_cpu(capsys):
+    assert ti.x86_64 == ti.x64 != ti.arm64
+    (other,) = {ti.x64, ti.arm64} - {ti.cpu}
+    assert pickle.loads(pickle.dumps(other)) is other
+    ti.init(other, offline_cache=False)
+    assert ti.cfg.arch == ti.cpu and "running on the CPU" in capsys.readouterr().err
+    ti.reset()

@@ -28,7 +28,10 @@ class Arch:
         return self.name
 
 
-cpu = x64 = x86_64 = arm64 = Arch("cpu")
+cpu = Arch("cpu")
+# Programs compare these with `ti.cpu` to learn which processor they run on.
+x64, arm64 = (Arch("x64"), cpu) if os.uname().machine in ("aarch64", "arm64") else (cpu, Arch("arm64"))
+x86_64 = x64
 cuda, vulkan, opengl = Arch("cuda"), Arch("vulkan"), Arch("opengl")
 metal, gles, dx11, dx12, amdgpu = map(Arch, ["metal", "gles", "dx11", "dx12", "amdgpu"])
 gpu = [cuda, vulkan, opengl]
