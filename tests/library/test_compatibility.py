@@ -2,12 +2,15 @@
 
 import pickle
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import fieldnote as ti
 import numpy as np
 import pytest
+from PIL import Image, ImageSequence
 
 
 def python(*arguments):
@@ -84,3 +87,50 @@ def test_only_this_processor_is_the_cpu(capsys):
     ti.init(other, offline_cache=False)
     assert ti.cfg.arch == ti.cpu and "running on the CPU" in capsys.readouterr().err
     ti.reset()
+
+
+def film(path):
+    """The grey frames of a GIF, as rows from the top."""
+    with Image.open(path) as gif:
+        return np.array([np.asarray(frame.convert("L"), int) for frame in ImageSequence.Iterator(gif)])
+
+
+@pytest.fixture
+def stills(tmp_path, monkeypatch):
+    """Four frames of 32 x 16 pixels in the working folder, whose top right quarter brightens."""
+    (tmp_path / "100% $(x)").mkdir()
+    monkeypatch.chdir(tmp_path / "100% $(x)")
+    image = np.zeros((32, 16), np.uint8)
+    for number in range(4):
+        image[16:, 8:] = 60 * (number + 1)
+        ti.tools.imwrite(image, f"{number}.png")
+    return [f"{number}.png" for number in range(4)]
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
+def test_videos_are_made_and_edited(stills):
+    video = ti.tools.video
+    video.make_video(stills[::-1], frame_rate=10)
+    video.mp4_to_gif("video.mp4", "-listed.gif", 10)
+    assert film("-listed.gif")[:, 2, 28] == pytest.approx([240, 180, 120, 60], abs=5)
+    video.make_video("%d.png", 64, 8, output_path="pattern.gif")
+    assert film("pattern.gif").shape == (4, 8, 64)
+    video.scale_video("video.mp4", "scaled.gif", 0.5, 2)
+    assert film("scaled.gif").shape == (4, 32, 16)
+    video.crop_video("video.mp4", "cropped.gif", 0.5, 1, 0.5, 1)
+    assert film("cropped.gif")[0] == pytest.approx(np.full((8, 16), 240), abs=12)
+    video.accelerate_video("video.mp4", "slow.gif", 0.5)
+    with Image.open("slow.gif") as gif:
+        assert gif.info["duration"] == 200
+    with pytest.raises(RuntimeError, match="ffmpeg could not make"):
+        video.scale_video("absent.mp4", "scaled.mp4", 1, 1)
+    with pytest.raises(FileNotFoundError):
+        video.make_video([*stills, "absent.png"])
+
+
+def test_frames_are_interpolated(stills):
+    ti.tools.video.interpolate_frames(".", mul=3)
+    shades = [ti.tools.imread(file)[-1, -1, 0] for file in sorted(Path("interpolated").iterdir())]
+    assert shades == list(range(60, 241, 20))
+    with pytest.raises(ValueError, match="expected PNG files"):
+        ti.tools.video.interpolate_frames("absent")
