@@ -10,6 +10,7 @@ from pathlib import Path
 import fieldnote as ti
 import numpy as np
 import pytest
+from fieldnote.exceptions import UnsupportedError
 from PIL import Image, ImageSequence
 
 
@@ -134,3 +135,80 @@ def test_frames_are_interpolated(stills):
     assert shades == list(range(60, 241, 20))
     with pytest.raises(ValueError, match="expected PNG files"):
         ti.tools.video.interpolate_frames("absent")
+
+
+def test_names_import_from_where_taichi_keeps_them():
+    under_alias("""
+import importlib
+assert ti.types.annotations.Template is ti.template and ti.types.utils.is_real is ti.types.is_real
+for module, names in {
+    "experimental": "real_func", "math.mathimpl": "vec3 mix", "types.annotations": "template sparse_matrix_builder",
+    "types.compound_types": "vector struct", "types.ndarray_type": "ndarray", "types.texture_type": "rw_texture",
+    "types.primitive_types": "float32 uint1 int64 f16 ref", "ui.constants": "LMB PRESS", "ui.gui": "GUI rgb_to_hex",
+    "ui.imgui": "Gui", "ui.utils": "check_ggui_availability",
+}.items():
+    found = {}
+    exec(f"from taichi.{module} import *", found)
+    package = importlib.import_module(f"taichi.{module}".rpartition(".")[0])
+    assert all(found[name] is getattr(package, name) for name in names.split()), module
+""")
+    assert ti.experimental.real_func is ti.real_func
+    assert ti.extension.sparse != ti.extension.data64 and ti.extension.adstack.name == "adstack"
+
+
+def test_private_modules_say_that_they_do_not_exist():
+    assert not hasattr(ti, "lang") and not hasattr(ti, "_kernels")
+    output = under_alias("""
+for code in "ti.lang.impl", "import taichi.lang.impl", "from taichi import lang", "from taichi._lib.utils import x":
+    try:
+        exec(code)
+    except (AttributeError, ModuleNotFoundError) as error:
+        print(error)
+""")
+    assert output.count("private modules, which do not exist") == 4
+
+
+@pytest.mark.parametrize(
+    "name",
+    "print_scoped_profiler_info clear_scoped_profiler_info CuptiMetric get_predefined_cupti_metrics "
+    "set_kernel_profiler_metrics set_kernel_profiler_toolkit".split(),
+)
+def test_other_profilers_are_refused(name):
+    with pytest.raises(UnsupportedError, match="is not supported"):
+        getattr(ti.profiler, name)("cupti")
+
+
+def test_the_default_toolkit_is_accepted():
+    assert ti.profiler.set_kernel_profiler_toolkit("default")
+
+
+def test_diagnose_is_the_doctor(capsys):
+    ti.tools.diagnose.main()
+    assert capsys.readouterr().out.startswith(f"fieldnote {ti.__fieldnote_version__},")
+
+
+def test_directions_and_angles():
+    assert ti.ui.utils.euler_to_vec(np.pi / 2, np.pi / 6).to_list() == pytest.approx([0.75**0.5, 0.5, 0])
+    assert ti.ui.utils.vec_to_euler(3 * ti.ui.utils.euler_to_vec(-2.5, 0.4)) == pytest.approx((-2.5, 0.4))
+
+
+def test_a_windows_last_image_outlasts_show():
+    gui = ti.GUI(res=(4, 2), show_gui=False)
+    assert gui.img.shape == (4, 2, 4) and not gui.img.any()
+    for shade in 0.2, 0.6:
+        image = np.full((4, 2), shade)
+        gui.set_image(image)
+        gui.show()
+        image[...] = 0
+        assert gui.img[3, 1] == pytest.approx([shade, shade, shade, 1], abs=0.005)
+    assert gui.get_image() is gui.img and not gui.img[..., :3].any()
+
+
+def test_paddle_tensors(arch):
+    paddle = pytest.importorskip("paddle")
+    field = ti.Struct.field({"mass": ti.f64, "cell": ti.math.ivec2}, shape=3)
+    field.from_paddle({"mass": paddle.ones([3]), "cell": paddle.arange(6).reshape([3, 2])})
+    tensors = field.to_paddle(paddle.CPUPlace())
+    assert (tensors["mass"].dtype, tensors["mass"].tolist()) == (paddle.float64, [1, 1, 1])
+    assert tensors["cell"].tolist() == [[0, 1], [2, 3], [4, 5]]
+    assert field.cell.to_paddle(keep_dims=True).shape == [3, 2, 1]

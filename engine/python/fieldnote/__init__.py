@@ -40,7 +40,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     # For editors and type checkers, what `__getattr__` loads.
-    from . import ad, algorithms, checkpoint, graph, linalg, math, profiler, simt, sparse, tools, ui
+    from . import ad, algorithms, checkpoint, experimental, graph, linalg, math, profiler, simt, sparse, tools, ui
+    from ._extension import extension
     from ._texture import Format, Texture
     from .decompositions import eig, polar_decompose, randn, solve, svd, sym_eig
     from .display import animate, show
@@ -60,13 +61,13 @@ ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 # These are loaded on first use, so that importing the engine stays quick.
 _LAZY = {"show": "display", "animate": "display", "ui": "ui", "tools": "tools", "math": "math", "profiler": "profiler"}
 _LAZY["ad"] = "ad"
-_LAZY |= {name: name for name in ["algorithms", "checkpoint", "graph", "linalg", "simt"]}
+_LAZY |= {name: name for name in ["algorithms", "checkpoint", "experimental", "graph", "linalg", "simt"]}
 _LAZY["global_thread_idx"] = "simt.block"
 _LAZY |= {"Texture": "_texture", "Format": "_texture", "sparse_matrix_builder": "linalg._builder"}
 _LAZY |= dict.fromkeys(["sparse", "activate", "deactivate", "is_active", "append", "length"], "sparse")
 _LAZY |= {"deactivate_all_snodes": "sparse", "BitpackedFields": "types.quant"}
 _LAZY |= dict.fromkeys(["GUI", "rgb_to_hex", "hex_to_rgb"], "gui")
-_LAZY["_lib"] = "_lib"
+_LAZY |= {"_lib": "_lib", "extension": "_extension"}
 _LAZY |= dict.fromkeys(["eig", "polar_decompose", "randn", "solve", "svd", "sym_eig"], "decompositions")
 
 

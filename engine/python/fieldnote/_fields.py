@@ -103,6 +103,16 @@ class _Array(_core.FieldBase):
         """Copies from a PyTorch tensor of the same shape."""
         self.from_numpy(arr)
 
+    def to_paddle(self, place: Any = None, keep_dims: bool = False) -> Any:
+        """A copy as a Paddle tensor."""
+        import paddle
+
+        return paddle.to_tensor(self.to_numpy(keep_dims=keep_dims), place=place)
+
+    def from_paddle(self, arr: Any) -> None:
+        """Copies from a Paddle tensor of the same shape."""
+        self.from_numpy(arr)
+
     def copy_from(self, other: Any) -> None:
         """Copies from another field or ndarray of the same shape, converting the type."""
         if not isinstance(other, _Array):
@@ -342,6 +352,10 @@ class StructField(Field):
     def to_torch(self, device: Any = None, keep_dims: bool = False) -> Any:
         """A dict with a PyTorch tensor for each member."""
         return {key: member.to_torch(device, keep_dims) for key, member in self.field_dict.items()}
+
+    def to_paddle(self, place: Any = None, keep_dims: bool = False) -> Any:
+        """A dict with a Paddle tensor for each member."""
+        return {key: member.to_paddle(place, keep_dims) for key, member in self.field_dict.items()}
 
     def copy_from(self, other: Any) -> None:
         """Copies from another struct field with the same members and shape."""

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from ._unsupported import PRIVATE_MODULES, explain_private
+
 # `multiprocessing` hands `sys.path` to the interpreters it spawns, but not import hooks.
 _SPAWN_PATH = os.path.join(os.path.dirname(__file__), "_spawn")
 
@@ -19,6 +21,10 @@ def _renamed(name: str, old: str, new: str) -> str | None:
 
 class _Importer:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        # `from taichi import lang` asks for `fieldnote.lang`.
+        package, _, submodule = name.partition(".")
+        if package in ("taichi", "fieldnote") and submodule in PRIVATE_MODULES:
+            raise ModuleNotFoundError(explain_private(submodule), name=f"taichi.{submodule}")
         real = _renamed(name, "taichi", "fieldnote")
         if real is None or (real not in sys.modules and importlib.util.find_spec(real) is None):
             return None

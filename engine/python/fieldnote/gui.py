@@ -90,6 +90,7 @@ class GUI:
         visible = bool(int(os.environ.get("TI_GUI_SHOW", show_gui)))
         self._surface = surface.Surface(name, res, visible, fps_limit=60)
         self._controls: list[Callable[[], Control]] = []
+        self._pictured: _core.Frame | None = None
         self.name, self.res, self.background_color, self.fast_gui = name, self._surface.size, background_color, fast_gui
         #: What `get_event` last found.
         self.event: input.Event | None = None
@@ -144,10 +145,18 @@ class GUI:
         if image.shape[:2] != self.res:
             raise ValueError(f"the image has shape {image.shape}, but the window is {self.res[0]} x {self.res[1]}")
         self._surface.frame.image(image)
+        self._pictured = self._surface.frame
+        vars(self).pop("img", None)
 
     def get_image(self) -> Array:
         """What has been drawn on this frame, as RGBA from 0 to 1."""
-        return self._surface.frame.pixels()
+        self.img = self._surface.frame.pixels()
+        return self.img
+
+    @functools.cached_property
+    def img(self) -> Array:
+        """The frame on which `set_image` or `get_image` was last called, as RGBA from 0 to 1. It outlasts `show`."""
+        return self._pictured.pixels() if self._pictured else np.zeros((*self.res, 4), np.float32)
 
     def contour(self, scalar_field: Any, normalize: bool = False) -> None:
         """Fills the frame with a scalar field in colour, from 0 to 1 or, with `normalize`, over its own range."""

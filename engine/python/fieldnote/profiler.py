@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from . import _core
 from ._runtime import cfg
+from ._unsupported import lookup, refuse
 from .exceptions import TaichiRuntimeError
 
 
@@ -52,6 +53,13 @@ def print_kernel_profiler_info(mode: str = "count") -> None:
         print(f"{spent / total:6.1%} {spent:10.3f} {times.counter:8} {spread}  {name}")
 
 
+def set_kernel_profiler_toolkit(toolkit_name: str = "default") -> bool:
+    """Accepts the default way of timing, which is the only one."""
+    if toolkit_name != "default":
+        refuse(f"the profiler toolkit {toolkit_name!r}", "toolkit but the default")
+    return True
+
+
 @contextmanager
 def collect_kernel_profiler_metrics(metric_list: Any = None) -> Iterator[None]:
     """Times only the launches inside the block, and prints them at its end."""
@@ -67,3 +75,7 @@ def print_memory_profiler_info() -> None:
     from .magics import fields
 
     print(fields(vars(__main__)))
+
+
+def __getattr__(name: str) -> Any:
+    return lookup(__name__, f"profiler.{name}")

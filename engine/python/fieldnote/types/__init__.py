@@ -1,19 +1,20 @@
 """The types that annotate parameters and describe the elements of fields."""
 
+# ruff: noqa: I001
+
 from __future__ import annotations
 
 from .. import _core
-from .._core import DataType, MatrixType, f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
-from . import primitive_types as primitive_types
+from .._core import DataType, MatrixType
 from ._argpack import ArgPackType
+from .primitive_types import (
+    f16, f32, f64, float16, float32, float64, i8, i16, i32, i64, int8, int16, int32, int64, ref, u1, u8, u16, u32, u64,
+    uint1, uint8, uint16, uint32, uint64,
+)  # fmt: skip
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-float16, float32, float64 = f16, f32, f64
-int8, int16, int32, int64 = i8, i16, i32, i64
-uint1, uint8, uint16, uint32, uint64 = u1, u8, u16, u32, u64
 
 __all__ = [
     "DataType", "MatrixType", "StructType", "argpack", "f16", "f32", "f64", "float16", "float32", "float64", "i8",
@@ -64,15 +65,6 @@ class template:
 
     def __init__(self, tensor: Any = None, dim: Any = None) -> None:
         pass
-
-
-class ref:
-    """Annotates a parameter of a `ti.real_func` that is passed by reference."""
-
-    _passing = "reference"
-
-    def __init__(self, tp: Any) -> None:
-        self.tp = tp
 
 
 class _Unsized:
@@ -181,11 +173,15 @@ def is_tensor(dtype: Any) -> bool:
     return isinstance(dtype, MatrixType)
 
 
+# The import from `__future__` would hide the submodule of this name.
+del annotations
+
+
 def __getattr__(name: str) -> Any:
     from importlib import import_module
 
     from .._unsupported import lookup
 
-    if name == "quant":
-        return import_module(".quant", __name__)
+    if name in ("annotations", "compound_types", "ndarray_type", "quant", "texture_type", "utils"):
+        return import_module(f".{name}", __name__)
     return lookup(__name__, f"types.{name}")

@@ -1,0 +1,5 @@
+"""Where Taichi keeps `ti.ui.Gui`."""
+
+from .widgets import Gui
+
+__all__ = ["Gui"]
