@@ -212,3 +212,23 @@ def test_paddle_tensors(arch):
     assert (tensors["mass"].dtype, tensors["mass"].tolist()) == (paddle.float64, [1, 1, 1])
     assert tensors["cell"].tolist() == [[0, 1], [2, 3], [4, 5]]
     assert field.cell.to_paddle(keep_dims=True).shape == [3, 2, 1]
+
+
+def test_departures_in_python():
+    vector = ti.Vector([1, 2])
+    assert type(vector[0]) is int and type(ti.Vector([1.0])[0]) is float
+    assert (ti.round(2.5), ti.round(-0.5), (vector > 0).sum()) == (3, -1, 2)
+    typed = ti.math.ivec2(1, 2)
+    vector[0] = typed[0] = 1.5
+    assert (vector[0], typed[0]) == (1.5, 1)
+
+
+def test_a_type_declared_with_float_follows_init(arch):
+    pair = ti.types.vector(2, float)
+    arch(default_fp=ti.f16)
+    assert pair.field(shape=1).dtype == ti.f16
+
+
+def test_imwrite_rounds_to_nearest(tmp_path):
+    ti.tools.imwrite(np.array([[0.999, 0.001]]), tmp_path / "a.png")
+    assert ti.tools.imread(tmp_path / "a.png")[0, :, 0].tolist() == [255, 0]
