@@ -6,7 +6,3 @@ def main() -> None:
     from ..doctor import run
 
     run()
-
-
-if __name__ == "__main__":
-    main()
