@@ -54,7 +54,9 @@ def _named(namespace: Mapping[str, Any]) -> dict[str, Any]:
             elif _reach.may_hold(item) and id(item) not in seen:
                 seen.add(id(item))
                 # The scratch fields of a window or a solver are no part of the simulation.
-                if issubclass(kind, (_core.Function, *_reach.METHODS)) or not str(kind.__module__).startswith("fieldnote."):
+                if issubclass(kind, (_core.Function, *_reach.METHODS)) or not str(kind.__module__).startswith(
+                    "fieldnote."
+                ):
                     level += _reach.children(path, item)
     return found
 

@@ -20,10 +20,10 @@ def _kernel(*are_fields: bool) -> Any:
     def copy(target: target_type, source: source_type, origins: ti.template(), walks_source: ti.template()) -> None:  # type: ignore[valid-type]
         if ti.static(walks_source):
             for cell in ti.grouped(source):
-                target[_moved(cell, origins[1], origins[0])] = source[cell]
+                target[_moved(cell, origins[1], origins[0])] = source[cell]  # type: ignore[index]
         else:
             for cell in ti.grouped(target):
-                target[cell] = source[_moved(cell, origins[0], origins[1])]
+                target[cell] = source[_moved(cell, origins[0], origins[1])]  # type: ignore[index]
 
     return copy
 
