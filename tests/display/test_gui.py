@@ -234,3 +234,11 @@ def test_single_shapes_and_lists_of_them_draw_alike_up_to_the_last_pixel():
             getattr(single, one)(*corners, color=color)
     np.testing.assert_array_equal(single.get_image(), listed.get_image())
     assert single.get_image()[-1, 0, 0] > 0.7
+
+
+def test_true_is_white(arch):
+    mask = ti.field(ti.u1, (4, 4))
+    mask[1, 2] = True
+    gui = ti.GUI(res=4, show_gui=False)
+    gui.set_image(mask)
+    assert gui.get_image()[1, 1:3, 0].tolist() == [0, 1]

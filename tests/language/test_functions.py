@@ -1,6 +1,7 @@
 """Arguments, results, and every kind of function that a kernel can call."""
 
 import collections
+import dataclasses
 import functools
 import math
 
@@ -287,3 +288,54 @@ def test_source_is_captured_when_a_kernel_is_defined(tmp_path):
     first = run_file(tmp_path / "model.py", text.format(1))["answer"]
     second = run_file(tmp_path / "model.py", text.format(222))["answer"]
     assert (first(), second()) == (1, 222)
+
+
+def test_inlined_python_changes_what_python_would():
+    class Tally:
+        def __init__(self, start=0):
+            self.total, self.k__level, self.__level = start, 7, 1
+
+        def add(self, amount):
+            self.total += amount
+
+        @property
+        def level(self):
+            return self.k__level * 10 + self.__level
+
+        @level.setter
+        def level(self, value):
+            self.__level = max(value, 0)
+
+    @dataclasses.dataclass
+    class Doubled:
+        size: float
+
+        def __init__(self, size):
+            self.size = 2 * size
+
+    def push(items, item):
+        items.append(item)
+
+    def mix(x):
+        items, constant, varying = [], Tally(), Tally(x)
+        push(items, 5), push(items, x), constant.add(2), items.append(constant.total), constant.add(3)
+        varying.level = -x
+        kinds = isinstance(x, float) + isinstance(varying, Tally)
+        return sum(items), constant.total, varying.level, Doubled(x).size, kinds
+
+    @ti.kernel
+    def run(x: float) -> tuple[float, float, float, float, float]:
+        return mix(x)
+
+    assert run(1.0) == mix(1.0) == (8, 5, 70, 2, 2)
+
+
+def test_numpy_keeps_its_meaning_or_is_refused():
+    @ti.kernel
+    def run(x: float, call: ti.template()) -> float:
+        return call(ti.Vector([x, -4]), ti.Matrix([[x, -4], [1, x]]))
+
+    assert run(2.5, lambda v, m: np.round(v)[0] + np.dot(m, m)[0, 1] + np.max(v)) == 2 - 20 + 2.5
+    for call in (lambda v, m: np.linalg.norm(v, 1), lambda v, m: np.max(v, 0), lambda v, m: np.array(v, dtype=int)):
+        with pytest.raises(ti.TaichiTypeError, match="no further argument"):
+            run(2.5, call)

@@ -92,3 +92,40 @@ def test_sharing_that_is_meant_stays_parallel():
         return most
 
     assert (run(), grid.to_numpy().sum(), found[None], length[None]) == (999, 2000, 1, 1000)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if x[i] > 0: out[z[0]] = i; z[0] = z[0] + 1",
+        "if x[i] > 0: out[z[FIRST]] = i; z[FIRST] += 1",
+        "s = s + x[i]; s = max(s, 0)",
+        "s = s ^ x[i]; s = s * 31 % 1000",
+        "s ^= x[i]; s += 3",
+        "z[1] = z[1] - z[0]; z[0] = (z[0] + z[1] + x[i]) % 99",
+        "s = max(s, x[i]); out[i] = s",
+        "if x[i] > 6: s = 1\n        if x[i] < -6: s = 0\n        out[i] = s",
+        "if s == 0 and x[i] > 6: s = 1; z[0] = i",
+        "old = z[0]\n        if x[i] > 0: z[0] = 100\n        z[0] = old + 1",
+    ],
+)
+def test_what_only_looks_like_a_reduction_or_a_flag_gives_pythons_answer(tmp_path, body):
+    path, names = tmp_path / "loop.py", {"Array": ti.types.ndarray(), "FIRST": 0}
+    path.write_text(f"""
+def run(x: Array, out: Array, z: Array) -> int:
+    s = 0
+    for i in range(40):
+        {body}
+    return s
+""")
+    exec(compile(path.read_text(), str(path), "exec"), names)
+
+    def outcome(run):
+        x, out, z = (
+            np.random.default_rng(1).integers(-9, 10, 40, np.int32),
+            np.zeros(40, np.int32),
+            np.zeros(2, np.int32),
+        )
+        return run(x, out, z), out.tolist(), z.tolist()
+
+    assert outcome(ti.kernel(names["run"])) == outcome(names["run"])

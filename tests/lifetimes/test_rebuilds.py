@@ -223,3 +223,26 @@ def test_threads_share_a_kernel():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(6))) == [30 * amount for amount in range(6)]
+
+
+def test_objects_that_differed_may_come_to_be_the_same():
+    Mode = enum.Enum("Mode", "A B C")
+
+    def weight(mode, x):
+        return {Mode.A: 10, Mode.B: 20}.get(mode, 30) + x
+
+    @ti.kernel
+    def choose(mode: ti.template(), x: int) -> int:
+        return weight(mode, x) + ti.static(1 if mode is Mode.A else 2 if mode is Mode.B else 3)
+
+    assert [choose(mode, 0) for mode in (Mode.C, Mode.A, Mode.B, Mode.C)] == [33, 11, 22, 33]
+
+
+def test_the_sign_of_a_numpy_zero_and_an_added_builtin_are_seen(monkeypatch):
+    @ti.kernel
+    def angle() -> float:
+        return ti.atan2(added_zero, -1.0)  # noqa: F821
+
+    for zero, expected in [(0.0, math.pi), (-0.0, -math.pi)]:
+        monkeypatch.setattr("builtins.added_zero", np.float32(zero), raising=False)
+        assert angle() == pytest.approx(expected)

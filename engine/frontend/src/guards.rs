@@ -10,7 +10,7 @@ use std::sync::Arc;
 use pyo3::exceptions::PyException;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyFloat, PyList, PyString, PyTuple, PyWeakrefReference};
+use pyo3::types::{PyDict, PyList, PyString, PyTuple, PyWeakrefReference};
 use smallvec::SmallVec;
 
 use crate::limits::with_stack;
@@ -181,8 +181,8 @@ pub fn same_constant(a: &Any, b: &Any) -> bool {
     if a.get_type_ptr() != b.get_type_ptr() {
         return false;
     }
-    if let (Ok(a), Ok(b)) = (a.cast::<PyFloat>(), b.cast::<PyFloat>()) {
-        return a.value().to_bits() == b.value().to_bits();
+    if let (Ok(Some(Num::Float(a, _))), Ok(Some(Num::Float(b, _)))) = (Num::from_python(a), Num::from_python(b)) {
+        return a.to_bits() == b.to_bits();
     }
     match (a.cast_exact::<PyTuple>(), b.cast_exact::<PyTuple>()) {
         (Ok(a), Ok(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same_constant(&a, &b)),

@@ -9,10 +9,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Refusal;
 use crate::exits::serialise;
+use crate::influence::{Influence, influence};
 use crate::promote::{Indices, promote};
-use crate::reductions::find_reductions;
+use crate::reductions::{find_reductions, fixed_number};
 use crate::rewrite::rewrite_block;
 use crate::usage::{defined_arrays, use_counts};
+
+/// The engine's own arrays, such as a sparse tree's tables, have groups from here on. They are shared with care.
+pub const FIRST_OWN_GROUP: u32 = 1 << 24;
 
 /// A loop of this many iterations at most loses nothing by running in order.
 const SHORT: i128 = 64;
@@ -27,11 +31,7 @@ pub(crate) fn resolve(mut kernel: Program) -> Result<(Program, Vec<Site>), Refus
             continue;
         };
         find_reductions(&mut b, &mut parallel.body);
-        let bound = |value| match b.leaf(value)? {
-            Leaf::Const(constant) | Leaf::Slot(constant) => Some(constant.as_int()),
-            Leaf::Param(_) => None,
-        };
-        let length = |range: &Range| Some((bound(range.end)? - bound(range.begin)?).max(0));
+        let length = |range: &Range| Some((fixed_number(&b, range.end)? - fixed_number(&b, range.begin)?).max(0));
         let count = parallel.ranges.iter().try_fold(1, |count: i128, range| count.checked_mul(length(range)?));
         let is_short = count.is_some_and(|count| count <= SHORT);
         let (mut temporaries, mut race) = (Vec::new(), None);
@@ -77,10 +77,11 @@ struct Accesses {
     /// The elements with constant indices that are stored to, and the first store of a value that is not fixed.
     assigned: Vec<Place>,
     varying_store: Option<Site>,
-    /// Those that are loaded, and those that are counters: added to, by an atomic whose result is not used.
+    /// The one value that all those stores have, if they have one.
+    flag: Option<Option<Value>>,
     loaded: FxHashSet<Place>,
-    counted: Vec<(Place, Site)>,
-    atomic: Option<Site>,
+    /// The atomics, each with whether its result is used.
+    updates: Vec<(Place, BinOp, Site, bool)>,
     has_run_time_index: bool,
     is_exchanged: bool,
 }
@@ -88,24 +89,23 @@ struct Accesses {
 /// The arrays from outside a loop that it writes at constant indices, in a fixed order.
 fn shared_accesses(program: &Program, body: &Block) -> Vec<(ArrayId, Accesses)> {
     let (own, counts) = (defined_arrays(body), use_counts(body));
+    let is_users =
+        |array: ArrayId| !matches!(program.arrays[array].storage, Storage::Global { group: FIRST_OWN_GROUP.. });
     let mut all = FxHashMap::<ArrayId, Accesses>::default();
     body.walk(&mut |inst| {
-        let Some(place) = inst.op.place().filter(|place| !own.contains(place.array)) else { return };
+        let Some(place) = inst.op.place().filter(|place| !own.contains(place.array) && is_users(place.array)) else {
+            return;
+        };
         let accesses = all.entry(place.array).or_default();
         match inst.op {
             Op::Thread(_) => accesses.is_exchanged = true,
-            _ if place.indices.iter().any(|&index| program.as_int(index).is_none()) => {
-                accesses.has_run_time_index = true
-            }
+            _ if !is_fixed(program, place) => accesses.has_run_time_index = true,
             Op::Store(_, value) => {
                 accesses.assigned.push(place.clone());
+                accesses.flag = Some(accesses.flag.map_or(Some(value), |known| known.filter(|&it| it == value)));
                 accesses.varying_store = accesses.varying_store.or(program.leaf(value).is_none().then_some(inst.site));
             }
-            Op::Atomic(op, ..) => {
-                accesses.atomic = accesses.atomic.or(Some(inst.site));
-                let counts = matches!(op, BinOp::Add | BinOp::Mul | BinOp::Xor) && counts[inst.results[0]] == 0;
-                accesses.counted.extend(counts.then(|| (place.clone(), inst.site)));
-            }
+            Op::Atomic(op, ..) => accesses.updates.push((place.clone(), op, inst.site, counts[inst.results[0]] > 0)),
             _ => _ = accesses.loaded.insert(place.clone()),
         }
     });
@@ -115,7 +115,7 @@ fn shared_accesses(program: &Program, body: &Block) -> Vec<(ArrayId, Accesses)> 
         !program.is_local(array)
             && (accesses.has_run_time_index || used.iter().any(|&it| it != array && program.may_overlap(it, array)))
     };
-    let is_written = |accesses: &Accesses| !(accesses.assigned.is_empty() && accesses.counted.is_empty());
+    let is_written = |accesses: &Accesses| !(accesses.assigned.is_empty() && accesses.updates.is_empty());
     let mut shared: Vec<_> =
         all.into_iter().filter(|(array, it)| is_written(it) && !it.is_exchanged && !is_table(*array, it)).collect();
     shared.sort_by_key(|(array, _)| *array);
@@ -125,15 +125,12 @@ fn shared_accesses(program: &Program, body: &Block) -> Vec<(ArrayId, Accesses)> 
 impl Accesses {
     fn judge(&self, program: &Program, body: &Block, array: ArrayId) -> Sharing {
         let assigned: FxHashSet<&Place> = self.assigned.iter().collect();
-        // A field that is read while it counts is most often a limit on how much is appended.
-        let is_watched = |place: &Place| program.is_local(array) && self.loaded.contains(place);
-        if let Some(&(_, site)) = self.counted.iter().find(|(place, _)| is_watched(place) && !assigned.contains(place))
-        {
+        if let Some(site) = self.racing_update(program, body, &assigned) {
             return Sharing::Race { site, is_plain: false };
         }
         let mut first_read = None;
         body.walk(&mut |inst| {
-            let is_read = |place: &Place| match place.indices.iter().all(|&index| program.as_int(index).is_some()) {
+            let is_read = |place: &Place| match is_fixed(program, place) {
                 true => assigned.contains(place),
                 false => place.array == array && !assigned.is_empty(),
             };
@@ -145,14 +142,35 @@ impl Accesses {
         if !self.has_run_time_index && reads_follow_writes(body, &assigned, &mut FxHashSet::default()) {
             return Sharing::Temporary;
         }
-        let is_plain = self.atomic.is_none() && !self.has_run_time_index;
+        let is_plain = self.updates.is_empty() && !self.has_run_time_index;
+        let is_idle = |place: &&Place| influence(body, place, &|_| false) == Influence::None;
         match self.varying_store {
             Some(site) => Sharing::Race { site, is_plain },
-            // This is a flag that any iteration may raise.
-            None if is_plain => Sharing::Harmless,
-            None => Sharing::Race { site: read, is_plain },
+            // This is a flag that any iteration may raise, and that only spares the others some work.
+            None if is_plain && self.flag.flatten().is_some() && assigned.iter().all(is_idle) => Sharing::Harmless,
+            None => Sharing::Race { site: read, is_plain: false },
         }
     }
+
+    /// An atomic whose order matters: another operation meets it, or the loop uses the value so far.
+    fn racing_update(&self, program: &Program, body: &Block, assigned: &FxHashSet<&Place>) -> Option<Site> {
+        let mut first = FxHashMap::default();
+        let races = |(place, op, _, is_used): &&(Place, BinOp, Site, bool)| {
+            let is_first = !first.contains_key(place);
+            if *first.entry(place.clone()).or_insert(*op) != *op {
+                return true;
+            }
+            // A test of a field that counts is most often a limit on how much is appended.
+            let counts = matches!(op, BinOp::Add | BinOp::Mul | BinOp::Xor) && program.is_local(place.array);
+            let allowed = if counts { Influence::None } else { Influence::Control };
+            is_first && !is_used && self.loaded.contains(place) && influence(body, place, &|_| false) > allowed
+        };
+        self.updates.iter().filter(|update| !assigned.contains(&update.0)).find(races).map(|update| update.2)
+    }
+}
+
+fn is_fixed(program: &Program, place: &Place) -> bool {
+    place.indices.iter().all(|&index| fixed_number(program, index).is_some())
 }
 
 fn reads_follow_writes<'a>(block: &'a Block, written: &FxHashSet<&Place>, assigned: &mut FxHashSet<&'a Place>) -> bool {

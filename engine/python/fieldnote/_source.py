@@ -109,6 +109,18 @@ def defaults(function: Any) -> dict[str, Any]:
     return dict(zip(names, values, strict=True)) | (function.__kwdefaults__ or {})
 
 
+def changes_arguments(function: Any, values: list[Any], names: list[str]) -> bool:
+    """Whether a call of a function written in Python changes its arguments. The last of them have these names."""
+    if not hasattr(getattr(function, "__func__", function), "__code__"):
+        return False
+    before, count = repr(values), len(values) - len(names)
+    try:
+        function(*values[:count], **dict(zip(names, values[count:], strict=True)))
+    except Exception:
+        return False  # The real call raises this again, where it can be told apart.
+    return repr(values) != before
+
+
 def _tree(text: str) -> Any:
     return compile(text, "<kernel>", "exec", _ast.PyCF_ONLY_AST | _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
 

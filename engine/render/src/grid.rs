@@ -7,6 +7,7 @@ use crate::{Error, MAX_CELLS, Result, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dtype {
+    Bool,
     I8,
     I16,
     I32,
@@ -23,7 +24,7 @@ pub enum Dtype {
 impl Dtype {
     pub fn size(self) -> usize {
         match self {
-            Self::I8 | Self::U8 => 1,
+            Self::Bool | Self::I8 | Self::U8 => 1,
             Self::I16 | Self::U16 | Self::F16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
@@ -156,10 +157,10 @@ impl<'a> Grid<'a> {
         Ok(values)
     }
 
-    /// One component of every cell as a shade from 0 to 255. Floats run to 1, and unsigned integers to their limit.
+    /// One component of every cell as a shade from 0 to 255. Floats and booleans run to 1, and unsigned integers to their limit.
     pub(crate) fn shades(&self, component: usize) -> Result<Vec<u8>> {
         let full = match self.dtype {
-            Dtype::F16 | Dtype::F32 | Dtype::F64 => 1.0,
+            Dtype::Bool | Dtype::F16 | Dtype::F32 | Dtype::F64 => 1.0,
             Dtype::U8 | Dtype::U16 | Dtype::U32 | Dtype::U64 => 256f32.powi(self.dtype.size() as i32) - 1.0,
             signed => {
                 let name = format!("{signed:?}").to_lowercase();
@@ -192,7 +193,7 @@ impl<'a> Grid<'a> {
             Dtype::I16 => read!(i16, single, f32::from),
             Dtype::I32 => read!(i32, double, f64::from),
             Dtype::I64 => read!(i64, double, |value| value as f64),
-            Dtype::U8 => read!(u8, single, f32::from),
+            Dtype::Bool | Dtype::U8 => read!(u8, single, f32::from),
             Dtype::U16 => read!(u16, single, f32::from),
             Dtype::U32 => read!(u32, double, f64::from),
             Dtype::U64 => read!(u64, double, |value| value as f64),

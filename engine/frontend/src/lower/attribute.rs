@@ -8,33 +8,12 @@ use smallvec::SmallVec;
 use super::arrays::{Array, Elements};
 use super::{Lowerer, Staged};
 use crate::error::KernelScopeError;
-use crate::guards::{Read, same_constant};
+use crate::guards::Read;
 use crate::library::Entry;
 use crate::math::{Num, Shape, slice_positions};
 use crate::objects::{DataType, Matrix};
 use crate::syntax::Name;
 use crate::value::{Object, Val};
-
-impl<'py> Val<'py> {
-    /// Whether two values are the same key of a dictionary, or the same object.
-    pub(super) fn is_same(&self, other: &Val<'py>) -> bool {
-        match (self, other) {
-            (Val::None, Val::None) => true,
-            (Val::Num(a), Val::Num(b)) => a == b || (a.as_float().is_some() && a.as_float() == b.as_float()),
-            (Val::Tuple(a), Val::Tuple(b)) => a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| a.is_same(b)),
-            (Val::Object(a), Val::Object(b)) => {
-                a.bound.is(&b.bound) || (a.register.or(b.register).is_none() && same_constant(&a.bound, &b.bound))
-            }
-            (Val::Staged(a), Val::Staged(b)) => match (&**a, &**b) {
-                (Staged::Array(Array { object: Some(a), .. }), Staged::Array(Array { object: Some(b), .. })) => {
-                    a.bound.is(&b.bound)
-                }
-                _ => std::rc::Rc::ptr_eq(a, b),
-            },
-            _ => false,
-        }
-    }
-}
 
 /// The attributes that describe a vector or matrix, or a field of them.
 fn dimension(shape: Shape, name: &str) -> Option<Num> {
@@ -55,9 +34,11 @@ impl<'py> Lowerer<'_, 'py> {
         if name.text.starts_with("__") && !name.text.ends_with("__") {
             let names = self.frame().function.get().python.bind(py).getattr("__code__")?.getattr("co_names")?;
             let names: Vec<Bound<PyString>> = names.extract()?;
-            if let Some(found) =
-                names.into_iter().find(|known| known.to_str().is_ok_and(|known| known.ends_with(&name.text)))
-            {
+            let path = self.frame().function.get().python.bind(py).getattr("__code__")?.getattr("co_qualname")?;
+            let path: String = path.extract()?;
+            let mut spellings =
+                path.rsplit('.').map(|class| format!("_{}{}", class.trim_start_matches('_'), name.text));
+            if let Some(found) = spellings.find_map(|it| names.iter().find(|&known| *known == *it).cloned()) {
                 return Ok(found);
             }
         }
@@ -199,8 +180,8 @@ impl<'py> Lowerer<'_, 'py> {
                 self.pick(base, shape.subscript(&indices)?)
             }
             (Val::Dict(_), ..) if key.is_live() => self.subscript(base, &self.settled(key)?),
-            (Val::Dict(entries), ..) => match entries.borrow().iter().rfind(|(known, _)| known.is_same(key)) {
-                Some((_, value)) => Ok(value.clone()),
+            (Val::Dict(entries), ..) => match self.find_key(&entries.borrow(), key)? {
+                Some(position) => Ok(entries.borrow()[position].1.clone()),
                 None => fail!(TaichiIndexError, "the dict has no such key, or the key is not known at compile time"),
             },
             (Val::Struct(_), ..) if key.text().is_some() => {

@@ -106,7 +106,30 @@ impl<'py> Lowerer<'_, 'py> {
         if let (Some(element), [value]) = (DataType::parse(callee)?, &args[..]) {
             return self.cast(value, element.resolve()).map(Some);
         }
+        // The language's function of the same name would take a further argument, such as an axis, for something else.
+        let most = match name {
+            "Matrix.norm" | "array" | "round" | "rint" => 1,
+            "min" | "max" if !foreign::is_numpy(callee, "ufunc") => 1,
+            "select" | "clip" => 3,
+            _ if module == "math" => usize::MAX,
+            _ => 2,
+        };
+        if args.len() > most || !keywords.is_empty() {
+            if args.iter().any(Val::is_dynamic) {
+                let name = callee.getattr("__name__")?;
+                fail!(TaichiTypeError, "on run-time values, `{name}` takes no keyword, and no further argument");
+            }
+            return Ok(None);
+        }
         match (name, &args[..]) {
+            ("round" | "rint", [value]) if value.is_dynamic() => {
+                let mat = self.math.matrix(value)?;
+                Ok(Some(mat.map(|item| Ok(self.round_even(item)))?.into()))
+            }
+            ("round" | "rint", _) => Ok(None),
+            ("Matrix.dot", [a, b]) if [a, b].iter().any(|it| matches!(it.shape(), Some(Shape::Matrix(..)))) => {
+                self.binary(Binary::MatMul, a, b).map(Some)
+            }
             ("floor" | "ceil" | "trunc", [value]) => {
                 let op = [Unary::Ceil, Unary::Floor, Unary::Trunc]
                     [["ceil", "floor"].iter().position(|it| *it == name).unwrap_or(2)];
@@ -129,6 +152,15 @@ impl<'py> Lowerer<'_, 'py> {
         }
     }
 
+    fn round_even(&mut self, number: Num) -> Num {
+        let ty = self.math.ty(number);
+        if !ty.is_float() {
+            return number;
+        }
+        let value = self.math.value(number, ty);
+        Num::Ir(self.math.builder().unary(fieldnote_ir::UnOp::RoundEven, value))
+    }
+
     fn cast(&mut self, value: &Val<'py>, ty: fieldnote_ir::Ty) -> PyResult<Val<'py>> {
         let value = self.concrete(value)?;
         self.math.call(Op::Cast, &[value, Val::constant(DataType::of(self.py, ty))])
@@ -146,6 +178,9 @@ impl<'py> Lowerer<'_, 'py> {
         let is_number = |value: &Val| matches!(value, Val::Num(_));
         Ok(Some(match (name, &args[..]) {
             ("print", _) => self.print(&args, keywords)?,
+            ("globals" | "locals" | "eval" | "exec", _) => {
+                fail!(TaichiSyntaxError, "`{name}` cannot be called in a kernel, which has no Python frame")
+            }
             ("range", _) => self.range(&args)?,
             ("int", [value]) if is_ours => self.cast(value, defaults::int())?,
             ("float", [value @ Val::Num(Num::Live(_))]) => self.binary(Binary::Mul, value, &Num::float(1.0).into())?,
@@ -157,10 +192,8 @@ impl<'py> Lowerer<'_, 'py> {
                 self.call_entry(Entry::find(name).expect("it is in the table"), args, keywords)?
             }
             ("round", [Val::Num(number @ Num::Ir(_))]) => {
-                let value =
-                    self.math.value(*number, crate::math::promote(self.math.ty(*number), fieldnote_ir::Ty::F16));
-                let rounded = self.math.builder().unary(fieldnote_ir::UnOp::RoundEven, value);
-                self.math.cast(Num::Ir(rounded), defaults::int()).into()
+                let rounded = self.round_even(*number);
+                self.math.cast(rounded, defaults::int()).into()
             }
             ("divmod", [a, b]) if is_ours => {
                 Val::Tuple([self.binary(Binary::FloorDiv, a, b)?, self.binary(Binary::Mod, a, b)?].into())
@@ -219,6 +252,18 @@ impl<'py> Lowerer<'_, 'py> {
                     Val::Struct(_) => py.get_type::<Struct>(),
                     Val::List(_) => py.get_type::<pyo3::types::PyList>(),
                     Val::Tuple(_) => py.get_type::<pyo3::types::PyTuple>(),
+                    // In a kernel, Taichi's programs tell a run-time number from a constant by this.
+                    &Val::Num(number) if self.is_plain() => match self.math.ty(number) {
+                        fieldnote_ir::Ty::U1 => py.get_type::<pyo3::types::PyBool>(),
+                        ty if ty.is_float() => py.get_type::<pyo3::types::PyFloat>(),
+                        _ => py.get_type::<pyo3::types::PyInt>(),
+                    },
+                    _ if let Some(Staged::Instance(instance)) = value.staged() => {
+                        let test = Val::constant(py.import("builtins")?.getattr("issubclass")?);
+                        return self
+                            .python_call(&test, &[instance.class.clone(), classes.clone()], &Vec::new())
+                            .map(Some);
+                    }
                     _ => py.get_type::<PyAny>(),
                 };
                 Num::bool(class.is_subclass(&classes.to_python(py)?)?).into()

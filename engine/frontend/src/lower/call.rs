@@ -186,6 +186,7 @@ impl<'py> Lowerer<'_, 'py> {
             return Ok(value);
         }
         let is_dynamic = args.iter().chain(keywords.iter().map(|(_, value)| value)).any(Val::is_dynamic);
+        let is_dynamic = is_dynamic || self.changes_arguments(bound, &args, &keywords)?;
         let refusal = match (!is_dynamic).then(|| self.python_call(callee, &args, &keywords)) {
             Some(Err(error)) if error.is_instance_of::<KernelScopeError>(py) => Some(error),
             Some(result) => return result,
@@ -224,6 +225,25 @@ impl<'py> Lowerer<'_, 'py> {
             Some(error) => Err(error),
             None => fail!(TaichiTypeError, "{} cannot be called with run-time values", bound.repr()?),
         }
+    }
+
+    /// Whether a plain function changes a list, dict or matrix that its caller made. Python would change only a copy.
+    fn changes_arguments(
+        &mut self,
+        callee: &Bound<'py, PyAny>,
+        args: &[Val<'py>],
+        keywords: &Keywords<'py>,
+    ) -> PyResult<bool> {
+        let values: Vec<Val> = args.iter().chain(keywords.iter().map(|(_, value)| value)).cloned().collect();
+        let is_copied = |value: &Val| value.any(&|part| matches!(part, Val::List(_) | Val::Dict(_) | Val::Mat(_)));
+        if !self.is_plain() || !values.iter().any(is_copied) {
+            return Ok(false);
+        }
+        let Ok(copies) = self.settled(&Val::list(values))?.to_python(self.py) else { return Ok(false) };
+        let names: Vec<_> = keywords.iter().map(|(name, _)| name).collect();
+        crate::objects::helper(self.py, intern!(self.py, "changes_arguments"))?
+            .call1((callee, copies, names))?
+            .extract()
     }
 
     /// Calls one of the language's types, if the callee is one.
@@ -289,13 +309,9 @@ impl<'py> Lowerer<'_, 'py> {
                 list.borrow_mut().extend(items);
             }
             (Val::Dict(entries), "get") => {
-                let wanted = self.settled(&args[0])?;
-                return Ok(entries
-                    .borrow()
-                    .iter()
-                    .find(|(key, _)| key.is_same(&wanted))
-                    .map_or(&args[1], |entry| &entry.1)
-                    .clone());
+                let entries = entries.borrow();
+                let position = self.find_key(&entries, &self.settled(&args[0])?)?;
+                return Ok(position.map_or(&args[1], |position| &entries[position].1).clone());
             }
             (Val::Dict(entries), "keys" | "values" | "items") => {
                 let part = |(key, value): (Val<'py>, Val<'py>)| match name {

@@ -114,10 +114,11 @@ impl<'py> Lowerer<'_, 'py> {
                 let mut all = Vec::new();
                 for (key, value) in entries {
                     match (key.as_ref().map(|key| self.eval_key(key)).transpose()?, self.eval(value)?) {
-                        (Some(key), value) => insert(&mut all, key, value),
-                        (None, mapping) => {
-                            self.entries(&mapping)?.into_iter().for_each(|(key, value)| insert(&mut all, key, value))
-                        }
+                        (Some(key), value) => self.insert(&mut all, key, value)?,
+                        (None, mapping) => self
+                            .entries(&mapping)?
+                            .into_iter()
+                            .try_for_each(|(key, value)| self.insert(&mut all, key, value))?,
                     }
                 }
                 Ok(Val::dict(all))
@@ -126,7 +127,10 @@ impl<'py> Lowerer<'_, 'py> {
                 let (mut entries, mut items) = (Vec::new(), Vec::new());
                 self.comprehend(clauses, &mut |this| {
                     match key {
-                        Some(key) => insert(&mut entries, this.eval_key(key)?, this.eval(element)?),
+                        Some(key) => {
+                            let (key, value) = (this.eval_key(key)?, this.eval(element)?);
+                            this.insert(&mut entries, key, value)?
+                        }
                         None => items.push(this.eval(element)?),
                     }
                     Ok(())
@@ -342,17 +346,10 @@ impl<'py> Lowerer<'_, 'py> {
             {
                 self.python_operator("is_", &[left.clone(), right.clone()])?
             }
-            (Comparison::Is { .. }, _) => Num::bool(left.is_same(right)).into(),
-            (_, Val::Dict(entries)) => Num::bool(entries.borrow().iter().any(|(key, _)| key.is_same(left))).into(),
+            (Comparison::Is { .. }, _) => Num::bool(self.are_same("is_", left, right)?).into(),
+            (_, Val::Dict(entries)) => Num::bool(self.find_key(&entries.borrow(), left)?.is_some()).into(),
             _ => self.python_operator("contains", &[right.clone(), left.clone()])?,
         };
         if negated { self.unary(Unary::Not, &holds) } else { Ok(holds) }
-    }
-}
-
-pub(super) fn insert<'py>(entries: &mut Vec<(Val<'py>, Val<'py>)>, key: Val<'py>, value: Val<'py>) {
-    match entries.iter_mut().find(|(known, _)| known.is_same(&key)) {
-        Some(entry) => entry.1 = value,
-        None => entries.push((key, value)),
     }
 }

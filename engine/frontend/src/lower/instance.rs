@@ -13,7 +13,7 @@ use crate::value::{Object, Val};
 
 /// It exists only at compile time: its attributes are names for values, as in a plain Python function.
 pub struct Instance<'py> {
-    class: Val<'py>,
+    pub class: Val<'py>,
     attributes: RefCell<Keywords<'py>>,
     /// The [`Lowerer::depth`] that it was made at.
     depth: usize,
@@ -49,8 +49,10 @@ impl<'py> Lowerer<'_, 'py> {
             }))
         };
         // The constructors of dataclasses and named tuples have no source, and only store their arguments.
-        let is_generated =
-            ["__dataclass_fields__", "_fields"].iter().any(|name| class.bound.hasattr(*name).unwrap_or(false));
+        let is_generated = match init.as_ref().and_then(|init| init.getattr("__code__").ok()) {
+            Some(code) => code.getattr("co_qualname")?.extract::<String>()?.starts_with("__create_fn__"),
+            None => class.bound.hasattr("_fields")?,
+        };
         if is_generated && !class.bound.hasattr("__post_init__")? {
             let names = self
                 .python_attribute(class, intern!(py, "__match_args__"))?
@@ -94,10 +96,18 @@ impl<'py> Lowerer<'_, 'py> {
 
     pub(super) fn set_instance_attribute(
         &mut self,
+        whole: &Val<'py>,
         instance: &Instance<'py>,
         key: Bound<'py, PyString>,
         value: &Val<'py>,
     ) -> PyResult<()> {
+        if let Some(found) = instance.class.object().map(|class| class.getattr_opt(&key)).transpose()?.flatten()
+            && found.get_type().name()? == "property"
+        {
+            let property = self.attribute(&instance.class, &key)?;
+            let setter = self.attribute(&property, intern!(self.py, "fset"))?;
+            return self.inline(&setter, vec![whole.clone(), value.clone()], Vec::new(), true).map(drop);
+        }
         if self.depth != instance.depth {
             fail!(
                 TaichiSyntaxError,

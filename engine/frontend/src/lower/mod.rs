@@ -9,6 +9,7 @@ mod expr;
 mod format;
 mod gradient;
 mod group;
+mod identity;
 mod inline;
 mod instance;
 mod loops;

@@ -6,7 +6,7 @@ use pyo3::types::{
     PyBytes, PyCFunction, PyFunction, PyList, PyRange, PyRangeMethods, PySlice, PyString, PyTuple, PyType,
     PyWeakrefReference,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Lowerer, Staged};
 use crate::foreign;
@@ -31,6 +31,8 @@ pub struct Reader<'a, 'py> {
     seen: FxHashMap<usize, Register>,
     /// The results of the reads so far, by kind, object, and name or index.
     known: FxHashMap<(u8, Register, usize), Option<Val<'py>>>,
+    /// The results of calls, and what they hold. A later call may change these, so they are read anew each time.
+    made: FxHashSet<Register>,
     pub storages: Storages,
     /// The spellings of the numbers that are to be live.
     changing: &'a [String],
@@ -38,8 +40,8 @@ pub struct Reader<'a, 'py> {
 
 impl<'a, 'py> Reader<'a, 'py> {
     pub fn new(roots: &'a Roots<'a, 'py>, changing: &'a [String]) -> Self {
-        let (guards, registers, seen, known, storages) = Default::default();
-        Reader { roots, changing, guards, registers, seen, known, storages }
+        let (guards, registers, seen, known, made, storages) = Default::default();
+        Reader { roots, changing, guards, registers, seen, known, made, storages }
     }
 
     pub fn finish(self) -> (Guards, Storages) {
@@ -267,6 +269,9 @@ impl<'py> Lowerer<'_, 'py> {
             Read::Part(object, position) => Some((6, *object, *position)),
             _ => None,
         };
+        let is_made = matches!(read, Read::Call { .. }) || key.is_some_and(|key| self.reader.made.contains(&key.1));
+        let (key, next) = (key.filter(|_| !is_made), Register(self.reader.registers.len()));
+        self.reader.made.extend(is_made.then_some(next));
         if let Some(known) = key.and_then(|key| self.reader.known.get(&key)) {
             return Ok(known.clone());
         }
@@ -328,7 +333,13 @@ impl<'py> Lowerer<'_, 'py> {
         match (found, foreign::loaded(py, "builtins")) {
             (Some(value), _) => Ok(value),
             (None, Some(builtins)) if builtins.hasattr(&name.object)? => {
-                Ok(Val::constant(builtins.getattr(&name.object)?))
+                let object = builtins.getattr(&name.object)?;
+                if object.is_callable() && is_constant(&object) {
+                    return Ok(Val::constant(object));
+                }
+                // The user's own addition, which may change.
+                let builtins = self.reader.locate(&builtins)?;
+                self.read(Read::Attribute(builtins, key()))
             }
             _ => fail!(TaichiNameError, "Name \"{}\" is not defined", name.text),
         }

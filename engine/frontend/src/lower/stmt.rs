@@ -203,7 +203,7 @@ impl<'py> Lowerer<'_, 'py> {
                 let (base, name) = (self.locate(base)?, self.mangled(name)?);
                 self.at(target.span);
                 if let Some(super::Staged::Instance(instance)) = base.staged() {
-                    return self.set_instance_attribute(instance, name, value);
+                    return self.set_instance_attribute(&base, instance, name, value);
                 }
                 let place = self.attribute(&base, &name)?;
                 self.store(&place, value)
@@ -240,7 +240,7 @@ impl<'py> Lowerer<'_, 'py> {
             }
             Val::Dict(entries) if is_compile_time => {
                 self.require_addable(base, value)?;
-                super::expr::insert(&mut entries.borrow_mut(), self.settled(key)?, value.clone());
+                self.insert(&mut entries.borrow_mut(), self.settled(key)?, value.clone())?;
             }
             Val::Object(object)
                 if object.bound.get_type().getattr_opt("__setitem__")?.is_some_and(|it| {

@@ -47,6 +47,11 @@ pub fn can_be_live(number: Num) -> bool {
 }
 
 impl Formula {
+    /// The two zeros are equal, and give different results.
+    fn has_zero(self) -> bool {
+        matches!(self, Formula::Binary(_, a, b) if [a, b].iter().any(|it| matches!(it, Num::Float(0.0, _))))
+    }
+
     fn evaluate(self, value: impl Fn(usize) -> Num) -> Option<Num> {
         let operand = |number| if let Num::Live(id) = number { value(id) } else { number };
         let result = match self {
@@ -73,7 +78,8 @@ impl Live {
     pub(super) fn derive(&mut self, formula: Formula) -> Option<Num> {
         // Unrolled loops repeat themselves. Looking only so far back keeps lowering linear.
         let recent = self.formulas.len().saturating_sub(64);
-        if let Some(at) = self.formulas[recent..].iter().position(|(known, _)| *known == formula) {
+        if let Some(at) = self.formulas[recent..].iter().position(|(known, _)| *known == formula && !formula.has_zero())
+        {
             return Some(Num::Live(recent + at));
         }
         self.formulas.push((formula, formula.evaluate(|id| self.formulas[id].1)?));

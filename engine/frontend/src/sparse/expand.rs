@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fieldnote_ir::*;
+use fieldnote_passes::FIRST_OWN_GROUP;
 use fieldnote_runtime::{Allocation, Session};
 use pyo3::PyResult;
 use rustc_hash::FxHashMap;
@@ -14,9 +15,6 @@ use super::walk::*;
 use super::{Home, Role, Tree, exponents, tree};
 use crate::session::raise;
 use crate::storage::Storage as FieldStorage;
-
-/// Parts overlap nothing, so their groups lie beyond those of a kernel's own arrays.
-const FIRST_GROUP: u32 = 1 << 24;
 
 /// The memory of a global array that [`expand`] added: a part of the tree that one of a field's homes is in.
 #[derive(Clone)]
@@ -96,7 +94,7 @@ pub fn expand(
                 let declare = |part: usize| {
                     added.push(PartId { array: position, home: number, part, doomed: Vec::new() });
                     let slots = tree::limit(&shape, shape.parts[part].pool, session.device().info());
-                    shape.layout(part, slots).declare(&mut b, FIRST_GROUP + added.len() as u32)
+                    shape.layout(part, slots).declare(&mut b, FIRST_OWN_GROUP + added.len() as u32)
                 };
                 let arrays = (0..shape.parts.len()).map(declare).collect();
                 trees.push(home.tree.clone());

@@ -46,7 +46,7 @@ impl DeviceView {
 
     pub fn grid(&self, element_axes: usize) -> Grid<'_> {
         use Dtype::*;
-        let dtype = [U8, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64][self.ty as usize];
+        let dtype = [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64][self.ty as usize];
         Grid::remote(self, dtype, self.offset, &self.axes, element_axes)
     }
 
