@@ -62,7 +62,7 @@ def test_every_thread_prints(gpu, capsys):
             print(offset + i, ti.f64(i) / 4, ti.cast(-i % 100, ti.i8))
 
     speak(1 << 40)
-    assert sorted(capsys.readouterr().out.splitlines()) == [f"{2**40 + i} {i / 4:f} {-i % 100}" for i in range(600)]
+    assert sorted(capsys.readouterr().out.splitlines()) == [f"{2**40 + i} {i / 4:.12f} {-i % 100}" for i in range(600)]
 
 
 def test_elements_written_from_python_reach_kernels_in_order(gpu):

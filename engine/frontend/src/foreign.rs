@@ -16,10 +16,13 @@ pub fn is_numpy(object: &Bound<PyAny>, class: &str) -> bool {
     static CLASSES: [PyOnceLock<Py<PyAny>>; 3] = [const { PyOnceLock::new() }; 3];
     let py = object.py();
     let cached = &CLASSES[NAMES.iter().position(|name| *name == class).expect("one of the three")];
-    let class = cached.get_or_try_init(py, || {
-        loaded(py, "numpy").and_then(|numpy| numpy.getattr(class).ok()).map(Bound::unbind).ok_or(())
+    // An initialisation lets other threads run, and a fork in the middle of one leaves the child waiting for ever. So
+    // none is begun until it is sure to succeed.
+    let class = cached.get(py).or_else(|| {
+        let class = loaded(py, "numpy")?.getattr(class).ok()?;
+        Some(cached.get_or_init(py, || class.unbind()))
     });
-    class.is_ok_and(|class| object.get_type().is_subclass(class.bind(py)).unwrap_or(false))
+    class.is_some_and(|class| object.get_type().is_subclass(class.bind(py)).unwrap_or(false))
 }
 
 /// For a NumPy array or scalar, a range, or an instance of a subclass of `int` or `float`: the function that makes
