@@ -38,6 +38,21 @@ def test_a_script_gets_its_arguments_folder_and_exit_status(fieldnote, tmp_path)
     assert (done.returncode, done.stdout) == (3, "['-m', '--help', '-o', 'x']\n")
 
 
+@pytest.mark.parametrize("target", [["app/__main__.py"], ["--", "app/__main__.py"], ["app"], ["-m", "app"]])
+def test_a_program_is_main_until_the_process_ends(fieldnote, tmp_path, target):
+    code = """
+import atexit, pickle, sys
+file = open("unclosed.txt", "w")
+file.write("data")
+class State:
+    def method(self): pass
+atexit.register(lambda: print(type(pickle.loads(pickle.dumps(State()))) is State, sys.argv[1:]))
+"""
+    save(tmp_path / "app" / "__main__.py", code)
+    assert fieldnote("run", *target, "--", "-o", "--").stdout == "True ['--', '-o', '--']\n"
+    assert (tmp_path / "unclosed.txt").read_text() == "data"
+
+
 def test_taichi_and_its_submodules_are_fieldnote_even_where_taichi_is_installed(fieldnote, tmp_path):
     save(tmp_path / "taichi" / "__init__.py", "raise SystemExit('the other Taichi was imported')\n")
     code = """

@@ -1,12 +1,33 @@
 """The `fieldnote` command."""
 
 import argparse
+import builtins
+import io
 import os
+import pkgutil
 import runpy
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from . import _core, alias, tracebacks
+
+
+def _run_as_main(target: str, *, module: bool) -> None:
+    """runpy's public functions discard `__main__` at once, but exit handlers, threads and open files still need it."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins)
+    path = os.path.abspath(target)
+    if module:
+        runpy._run_module_as_main(target)  # type: ignore[attr-defined]
+    elif pkgutil.get_importer(path):  # A folder or a zip file.
+        sys.path.insert(0, path)
+        runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
+    else:
+        vars(main).update(__file__=path, __cached__=None)
+        with io.open_code(path) as file:
+            content = file.read()
+        exec(pkgutil.read_code(io.BytesIO(content)) or compile(content, path, "exec"), vars(main))
 
 
 def _run_program(target: str, arguments: list[str], *, module: bool) -> int:
@@ -16,10 +37,7 @@ def _run_program(target: str, arguments: list[str], *, module: bool) -> int:
         sys.path[0] = os.getcwd() if module else os.path.dirname(os.path.realpath(target))
     alias.install()
     try:
-        if module:
-            runpy.run_module(target, run_name="__main__", alter_sys=True)
-        else:
-            runpy.run_path(os.path.abspath(target), run_name="__main__")
+        _run_as_main(target, module=module)
         _core.sync()
     except (Exception, KeyboardInterrupt) as error:
         tracebacks.shorten(error)
@@ -29,20 +47,21 @@ def _run_program(target: str, arguments: list[str], *, module: bool) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    if not options.module and not os.path.exists(options.target):
-        raise SystemExit(f"fieldnote: no such file: {options.target}")
-    if options.module or not options.target.lower().endswith(".ipynb"):
+    target, *arguments = options.program[options.program[0] == "--" :]
+    if not options.module and not os.path.exists(target):
+        raise SystemExit(f"fieldnote: no such file: {target}")
+    if options.module or not target.lower().endswith(".ipynb"):
         if options.output:
             raise SystemExit("fieldnote: --output is for notebooks")
-        return _run_program(options.target, options.arguments, module=options.module)
+        return _run_program(target, arguments, module=options.module)
 
     from pathlib import Path
 
     from .jupyter import notebook
 
     # A notebook takes no arguments of its own, so options may follow it too.
-    _notebook_options().parse_args(options.arguments, options)
-    notebook.run(Path(options.target), options.output and Path(options.output))
+    _notebook_options().parse_args(arguments, options)
+    notebook.run(Path(target), options.output and Path(options.output))
     return 0
 
 
@@ -79,8 +98,10 @@ def _parser() -> argparse.ArgumentParser:
         parents=[_notebook_options()],
     )
     run.add_argument("-m", dest="module", action="store_true", help="TARGET is the name of a module")
-    run.add_argument("target", metavar="TARGET", help="X.py, X.ipynb, or a module's name")
-    run.add_argument("arguments", metavar="...", nargs=argparse.REMAINDER, help="the program's own arguments")
+    # As two arguments, they would lose a `--` that stands between them.
+    run.add_argument(
+        "program", metavar="TARGET", nargs=argparse.PARSER, help="X.py, X.ipynb or a module's name, then its arguments"
+    )
     run.set_defaults(command=_run)
 
     install = commands.add_parser("install", help="register the kernel for another environment's Jupyter")
