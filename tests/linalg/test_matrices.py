@@ -115,10 +115,37 @@ def test_conjugate_gradients_say_whether_they_converged():
         assert not SparseCG(A, b, max_iter=2).solve()[1]
 
 
-@pytest.mark.parametrize("kind", ["LLT", "LU"])
-def test_pressure_inside_closed_walls_is_solved_in_single_precision(kind):
-    a, solver = scipy.sparse.kronsum(chain(20), chain(20)), SparseSolver(ti.f32, kind)
-    b = (a @ np.random.default_rng(0).random(400)).astype(np.float32)
-    solver.compute(SparseMatrix.from_scipy(a, ti.f32))
+@pytest.mark.parametrize("kind", ["LLT", "LDLT", "LU"])
+@pytest.mark.parametrize("dtype", [ti.f32, ti.f64])
+@pytest.mark.parametrize("c", [1, 0.1, 0.7, 0.9, 1 / 3])
+def test_pressure_inside_closed_walls_is_solved_where_it_can_be(kind, dtype, c):
+    solver, grids = SparseSolver(dtype, kind), [scipy.sparse.kronsum(chain(n), chain(n)) for n in (4, 16)]
+    for a in (chain(10), *grids, scipy.sparse.block_diag([*grids, [[0]], [[1]], chain(3)])):
+        solver.compute(SparseMatrix.from_scipy(a * c, dtype))
+        assert not solver.info()
+        b = (c * a @ np.random.default_rng(0).random(a.shape[0])).astype(np.float32)
+        assert np.allclose(c * a @ solver.solve(b), b, atol=1e-4)
+        with pytest.raises(ti.TaichiRuntimeError, match="outside its range"):
+            solver.solve(np.eye(len(b))[0])
+
+
+@pytest.mark.parametrize("kind", ["LLT", "LDLT", "LU"])
+def test_a_pivot_of_exactly_zero_is_pinned(kind):
+    a, solver = abs(chain(10)), SparseSolver(ti.f64, kind)
+    solver.compute(SparseMatrix.from_scipy(a))
     assert not solver.info()
-    assert np.allclose(a @ solver.solve(b), b, atol=1e-4)
+    assert np.allclose(a @ solver.solve(a @ np.arange(10)), a @ np.arange(10))
+    with pytest.raises(ti.TaichiRuntimeError, match="outside its range"):
+        solver.solve(np.eye(10)[0] * 1e-200)
+
+
+@pytest.mark.parametrize("kind", ["LLT", "LDLT", "LU"])
+def test_an_ill_conditioned_matrix_is_not_taken_for_a_singular_one(kind):
+    n, solver = 20_000, SparseSolver(ti.f32, kind)
+    a = scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(n, n))
+    solver.compute(SparseMatrix.from_scipy(a, ti.f32))
+    assert solver.info()
+    assert np.allclose(solver.solve(np.ones(n)), np.arange(1, n + 1) * np.arange(n, 0, -1) / 2)
+    solver.compute(SparseMatrix.from_scipy(chain(50) + 2**-20 * np.eye(50), ti.f32))
+    assert solver.info()
+    assert np.allclose(solver.solve(np.ones(50)), 2**20)
