@@ -111,6 +111,12 @@ def test_stop_ends_an_endless_loop_and_spares_the_session(kernel, body):
     assert kernel.run("gui.frame > 1").value == "True"
 
 
+def test_exit_after_closing_a_window_ends_that_cell_alone(start_kernel):
+    kernel = start_kernel()
+    assert kernel.run(SETUP + "gui.show(); gui.close(); exit()").reply["payload"] == []
+    assert kernel.run("exit()").reply["payload"][0]["source"] == "ask_exit"
+
+
 def test_an_interrupt_keeps_the_last_frame(kernel):
     viewer = Viewer(kernel, SETUP + "while gui.running:\n    gui.clear(0x123456)\n    gui.show()")
     viewer.frame()

@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
-#: The outputs of the windows that the running cell has shown and not closed.
-open_windows: set[object] = set()
+#: Whether the running cell has shown a window, even one that is closed by now.
+had_window = False
 
 
 class Finished(SystemExit):

@@ -185,6 +185,7 @@ class Kernel:
             values = {} if failure else interrupts.call(ipython.user_expressions, user_expressions)
         finally:
             ipython.compile.cell = None
+            cells.had_window = False
             # Front ends send silent requests of their own, which say nothing of who is watching.
             self.attended = was_attended if silent else allow_stdin
             _flush_c_streams(None)

@@ -136,7 +136,7 @@ class ZMQInteractiveShell(InteractiveShell):
 
     def ask_exit(self) -> None:
         # Programs written as scripts call `exit()` when their window closes, and do not mean to end the session.
-        if cells.open_windows:
+        if cells.had_window:
             raise cells.Finished
         self.payload_manager.write_payload({"source": "ask_exit", "keepkernel": False})
         self.kernel.output.server.leave()

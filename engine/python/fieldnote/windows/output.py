@@ -36,7 +36,7 @@ class Output:
         self._controls: list[Control] = []
         self._count = 0
         self._view: LiveView | None = None
-        cells.open_windows.add(self)
+        cells.had_window = True
         shell.events.register("post_run_cell", self.finish)
 
     def is_current(self) -> bool:
@@ -63,7 +63,6 @@ class Output:
 
     def finish(self, result: object = None) -> None:
         self._shell.events.unregister("post_run_cell", self.finish)
-        cells.open_windows.discard(self)
         self._on_end()
         if self._count > 1 or self._view:
             self._publish(update=True)
