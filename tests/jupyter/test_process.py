@@ -28,6 +28,12 @@ def test_interrupt(kernel, code, by_message):
     assert kernel.run("kept").value == "7"
 
 
+@pytest.mark.parametrize("handler", ["signal.SIG_DFL", "signal.SIG_IGN", "print"])
+def test_a_cells_interrupt_handler_ends_with_it(kernel, handler):
+    kernel.run(f"import signal; signal.signal(signal.SIGINT, {handler})")
+    assert kernel.attempt("signal.raise_signal(signal.SIGINT)").reply["ename"] == "KeyboardInterrupt"
+
+
 def test_an_interrupt_while_idle_does_nothing(kernel):
     kernel.run("kept = 8")
     kernel.manager.interrupt_kernel()

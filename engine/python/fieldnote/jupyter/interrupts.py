@@ -4,6 +4,7 @@ Where a signal has landed is read off the stack, so there is no flag whose setti
 innermost function marked below decides. An interrupt that cannot be raised waits for the next chance.
 """
 
+import signal
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any, TypeVar
@@ -45,6 +46,12 @@ def on_signal(number: int, frame: FrameType | None) -> None:
             break
         frame = frame.f_back
     defer()
+
+
+def install() -> None:
+    """Takes over SIGINT, or takes it back from the user's code."""
+    if signal.getsignal(signal.SIGINT) is not on_signal:
+        signal.signal(signal.SIGINT, on_signal)
 
 
 def defer() -> None:

@@ -7,7 +7,8 @@ import json
 import re
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import comm
@@ -138,7 +139,7 @@ class Kernel:
             buffers=[memoryview(b) for b in buffers], msg_id=request["header"].get("msg_id"), parent_header={}
         )
         kind, content = request["msg_type"], request["content"]
-        with self.output.answering(Origin(request, parent)), self.events.available():
+        with self.output.answering(Origin(request, parent)), self.events.available(), self._tidying():
             if kind == "execute_request":
                 return self._execute(request["metadata"].get("cellId"), **content)
             if kind == "comm_info_request":
@@ -147,6 +148,15 @@ class Kernel:
                 return {"status": "ok"} | interrupts.call(_EDITING[kind], self.shell, **content)
             self._deliver(getattr(self.comm_manager, kind), request)
             return {}
+
+    @contextmanager
+    def _tidying(self) -> Iterator[None]:
+        """Clears up after the user's code, unless the cell that let this request through is still running."""
+        try:
+            yield
+        finally:
+            if not self._polling:
+                interrupts.install()
 
     def _deliver(self, handler: Callable[..., None], message: Message) -> None:
         with self.shell.builtin_trap:

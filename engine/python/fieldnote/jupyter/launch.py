@@ -4,7 +4,6 @@ import argparse
 import faulthandler
 import gc
 import os
-import signal
 import sys
 from collections.abc import Callable, Sequence
 
@@ -36,7 +35,7 @@ def serve(arguments: Sequence[str], load_package: Callable[[], None]) -> None:
     parser.add_argument("-f", "--f", required=True, metavar="CONNECTION_FILE")
     # Front ends add arguments of their own.
     options, arguments = parser.parse_known_args(arguments)
-    signal.signal(signal.SIGINT, interrupts.on_signal)
+    interrupts.install()
     # A crash takes the captured descriptors with it, so its report goes to the log of whoever started the kernel.
     faulthandler.enable(os.dup(2))
     try:
@@ -53,6 +52,7 @@ def serve(arguments: Sequence[str], load_package: Callable[[], None]) -> None:
         gc.freeze()
         gc.enable()
         kernel.run_startup_files()
+        interrupts.install()
         interrupts.take()
         server.serve(kernel)
     finally:
