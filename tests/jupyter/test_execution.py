@@ -129,6 +129,13 @@ ctypes.CDLL(None).printf(b'c')
     assert outcome.stream("stderr") == "trouble\n"
 
 
+def test_the_standard_streams_can_be_wrapped_again_and_again(start_kernel):
+    kernel = start_kernel()
+    for buffer in ("detach()", "buffer", "buffer"):
+        code = f"import io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.{buffer}, encoding='utf-8'); print('é')"
+        assert kernel.run(code).stream() == "é\n"
+
+
 def test_a_flood_of_lines_arrives_whole(kernel):
     outcome = kernel.run("for i in range(100_000): print(i, flush=True)")
     assert outcome.stream().split() == [str(i) for i in range(100_000)]

@@ -8,7 +8,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import comm
@@ -33,6 +33,14 @@ _EDITING: dict[str, Any] = {
 # History is written this many seconds after a cell, rather than while the user waits for it.
 _SAVE_HISTORY_AFTER = 2.0
 _flush_c_streams = ctypes.CDLL(None).fflush
+
+
+def _flush_streams() -> None:
+    # The user's code may have put anything in their place.
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    _flush_c_streams(None)
 
 
 class IPKernelApp(BaseIPythonApplication, InteractiveShellApp):
@@ -157,6 +165,7 @@ class Kernel:
         finally:
             if not self._polling:
                 interrupts.install()
+                _flush_streams()
 
     def _deliver(self, handler: Callable[..., None], message: Message) -> None:
         with self.shell.builtin_trap:
@@ -198,7 +207,6 @@ class Kernel:
             cells.had_window = False
             # Front ends send silent requests of their own, which say nothing of who is watching.
             self.attended = was_attended if silent else allow_stdin
-            _flush_c_streams(None)
             self._lifetimes.after_cell()
             # One that came too late for this cell is not for the next.
             interrupts.take()

@@ -57,6 +57,11 @@ class Publisher:
             print(content["data"]["text/plain"])
 
 
+class _SharedBuffer(io.FileIO):
+    def close(self) -> None:
+        """Stays open: a wrapper that a script puts around it would close it on being dropped."""
+
+
 class Stream(io.TextIOBase):
     """`sys.stdout` or `sys.stderr`. The server sends text within a moment, so there is nothing to flush."""
 
@@ -67,7 +72,7 @@ class Stream(io.TextIOBase):
         self._publisher = publisher
         self._descriptor = descriptor
         self.name = "<stdout>" if descriptor == 1 else "<stderr>"
-        self.buffer = io.FileIO(descriptor, "w", closefd=False)
+        self.buffer = _SharedBuffer(descriptor, "w", closefd=False)
         self._direct = io.TextIOWrapper(self.buffer, self.encoding, self.errors, line_buffering=True)
 
     def write(self, text: str) -> int:
@@ -83,6 +88,10 @@ class Stream(io.TextIOBase):
 
     def close(self) -> None:
         """Stays open: later cells need it."""
+
+    def detach(self) -> io.FileIO:
+        """Gives the buffer to be wrapped anew, and stays usable."""
+        return self.buffer
 
     def reconfigure(self, **settings: object) -> None:
         """Scripts call this to ask for UTF-8 or prompt output, which they have already."""
