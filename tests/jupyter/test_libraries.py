@@ -42,6 +42,22 @@ def test_interact_follows_its_slider(kernel):
     assert {"msg_id": request} in [content["data"].get("state") for content in outcome.of("comm_msg")]
 
 
+def test_a_thread_keeps_writing_to_its_output_widget(kernel):
+    code = """
+import ipywidgets, threading
+out, turn = ipywidgets.Output(), threading.Barrier(2)
+def work():
+    with out:
+        turn.wait(); turn.wait()
+        print("captured")
+thread = threading.Thread(target=work); thread.start(); turn.wait()
+"""
+    first = kernel.run(code).messages[0]["parent_header"]["msg_id"]
+    later = kernel.client.execute("turn.wait(); thread.join()")
+    assert kernel.until_printed("captured")[-1]["parent_header"]["msg_id"] == first
+    kernel.finish(later)
+
+
 def test_a_running_cell_can_let_widgets_through(kernel):
     slider = kernel.run("import ipywidgets as w; s = w.IntSlider(); print(s.model_id, end='')").stream()
     cell = kernel.client.execute("print('go')\nwhile not s.value: get_ipython().kernel.poll_comms()\nprint(s.value)")

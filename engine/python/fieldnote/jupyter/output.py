@@ -44,9 +44,11 @@ class Publisher:
             self._origin.reset(token)
 
     def redirect(self, request: Message) -> None:
-        """Gives this context's output to another request."""
-        if request is not self.origin.request:
-            self._origin.set(Origin(request, _core.Parent(request.get("header", {}))))
+        """Gives this context's output to a request. A thread then stays with it when later cells run."""
+        origin = self.origin
+        if request is not origin.request:
+            origin = Origin(request, _core.Parent(request.get("header", {})))
+        self._origin.set(origin)
 
     def publish(
         self, kind: str, content: Message, metadata: Message | None = None, buffers: Iterable[Any] = ()
