@@ -111,6 +111,9 @@ def test_conjugate_gradients_say_whether_they_converged():
     x, converged = SparseCG(A, b, max_iter=100, atol=1e-10).solve()
     assert converged
     assert np.allclose(x, np.sin(np.arange(40)))
+    x, converged = SparseCG(A, b * 1e-200, max_iter=100, atol=1e-10).solve()
+    assert converged
+    assert np.allclose(x * 1e200, np.sin(np.arange(40)))
     with pytest.warns(ConvergenceWarning):
         assert not SparseCG(A, b, max_iter=2).solve()[1]
 

@@ -43,3 +43,27 @@ def test_failures_are_reported(solve):
     assert np.array_equal(x.to_numpy(), before)
     with pytest.raises(ti.TaichiRuntimeError, match="Dimension mismatch"):
         solve(LinearOperator(print), b, ti.field(float, N + 1))
+
+
+@pytest.mark.parametrize("solve", [MatrixFreeCG, MatrixFreeBICGSTAB])
+@pytest.mark.parametrize(("dtype", "size"), [(ti.f32, 1e-25), (ti.f32, 1e25), (ti.f64, 1e-200)])
+def test_sizes_whose_squares_do_not_fit_are_solved(solve, dtype, size):
+    (A, dense), wanted = ring(3.0, 1.0, ti.template()), np.sin(np.arange(N))
+    b, x = ti.field(dtype, N), ti.field(dtype, N)
+    b.from_numpy(dense @ wanted * size)
+    assert solve(A, b, x, tol=1e-6 * size)
+    assert np.allclose(x.to_numpy() / size, wanted, atol=1e-4)
+
+
+def test_what_cannot_be_solved_as_given_is_refused():
+    A, b, x = ring(3.0, 1.0, ti.template())[0], ti.field(float, N), ti.field(float)
+    with pytest.raises(ti.TaichiTypeError, match="LinearOperator"):
+        MatrixFreeCG(A._matvec, b, b)
+    with pytest.raises(ti.TaichiRuntimeError, match="Offset mismatch"):
+        MatrixFreeCG(A, b, ti.field(float, N, offset=-1))
+    ti.root.pointer(ti.i, N).place(x)
+    b[3] = 6
+    with pytest.raises(ti.TaichiRuntimeError, match="active cells of x"):
+        MatrixFreeCG(A, b, x)
+    x[3] = 1
+    assert MatrixFreeCG(A, b, x) and x[3] == pytest.approx(2)

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 import fieldnote as ti
 
 from .._derivatives import refuse_if_recording
@@ -35,6 +37,15 @@ def _dot(a: Any, b: Any) -> Any:
     return (a * b).sum()
 
 
+@ti.kernel
+def _count_nonzero(values: ti.template(), cells: ti.template()) -> ti.i64:  # type: ignore[valid-type]
+    count = ti.i64(0)
+    for at in ti.grouped(cells):
+        if any(values[at] != 0):
+            count += 1
+    return count
+
+
 @functools.cache
 def _system(real: Any) -> Any:
     """The class of systems in one precision. Each kernel does all the work that lies between two products."""
@@ -52,17 +63,25 @@ def _system(real: Any) -> Any:
             vars(self).update({name: x._sibling() for name in ["r", "p", "Ap", *extra.split()]})
 
         @ti.kernel
-        def start(self) -> real:
-            """Given `Ap = A x`, makes the residual the first direction, and returns its square."""
+        def largest(self) -> real:
+            """The size of the residual's largest component."""
+            peak = real(0.0)
+            for at in ti.grouped(self.x):
+                ti.atomic_max(peak, ti.abs(self.r[at]).max())
+            return peak
+
+        @ti.kernel
+        def start(self, scale: real) -> real:
+            """Given `Ap = A x`, makes the scaled residual the first direction, and returns its square."""
             square = real(0.0)
             for at in ti.grouped(self.x):
-                r = self.b[at] - self.Ap[at]
+                r = (self.b[at] - self.Ap[at]) * scale
                 self.r[at], self.p[at] = r, r
                 square += _dot(r, r)
             return square
 
         @ti.kernel
-        def descend(self, before: real) -> real:
+        def descend(self, before: real, unit: real) -> real:
             """One step of conjugate gradients. Returns the residual's square, or -1 if there is no step to take."""
             curvature, after = real(0.0), real(0.0)
             for at in ti.grouped(self.x):
@@ -75,7 +94,7 @@ def _system(real: Any) -> Any:
             beta = after / before
             for at in ti.grouped(self.x):
                 p = self.p[at]
-                self.x[at] = self.x[at] + alpha * p
+                self.x[at] = self.x[at] + alpha * p * unit
                 self.p[at] = self.r[at] + beta * p
             return after if alpha != 0 else real(-1.0)
 
@@ -91,7 +110,7 @@ def _system(real: Any) -> Any:
             return alpha
 
         @ti.kernel
-        def stabilise(self, rho: real, alpha: real) -> tuple[real, real]:
+        def stabilise(self, rho: real, alpha: real, unit: real) -> tuple[real, real]:
             """The second half. Returns the residual's square and the next `rho`, which is zero at a breakdown."""
             along, length, square, next_rho = real(0.0), real(0.0), real(0.0), real(0.0)
             for at in ti.grouped(self.x):
@@ -99,7 +118,7 @@ def _system(real: Any) -> Any:
                 length += _dot(self.Ar[at], self.Ar[at])
             omega = along / length if length > 0 else real(0.0)
             for at in ti.grouped(self.x):
-                self.x[at] = self.x[at] + alpha * self.p[at] + omega * self.r[at]
+                self.x[at] = self.x[at] + (alpha * self.p[at] + omega * self.r[at]) * unit
                 r = self.r[at] - omega * self.Ar[at]
                 self.r[at] = r
                 square += _dot(r, r)
@@ -112,7 +131,10 @@ def _system(real: Any) -> Any:
     return System
 
 
-def _begin(A: LinearOperator, b: Any, x: Any, extra: str = "") -> tuple[Any, float]:
+def _begin(A: LinearOperator, b: Any, x: Any, extra: str = "") -> tuple[Any, float, float]:
+    """The system, its residual's square, and the unit in which every vector but `b` and `x` is measured."""
+    if not hasattr(A, "matvec"):
+        raise TaichiTypeError(f"A must be a ti.linalg.LinearOperator(kernel), not a {type(A).__name__}")
     if not all(isinstance(it, ti.Field | ti.Ndarray) for it in (b, x)):
         raise TaichiTypeError("b and x must be fields or ndarrays")
     if b.dtype != x.dtype:
@@ -120,24 +142,33 @@ def _begin(A: LinearOperator, b: Any, x: Any, extra: str = "") -> tuple[Any, flo
     if (b.shape, b.element_shape) != (x.shape, x.element_shape):
         shapes = [it.shape + it.element_shape for it in (b, x)]
         raise TaichiRuntimeError(f"Dimension mismatch: b has shape {shapes[0]}, and x {shapes[1]}")
+    if b._offset != x._offset:
+        raise TaichiRuntimeError(f"Offset mismatch: b starts at {tuple(b._offset)}, and x at {tuple(x._offset)}")
+    if getattr(x, "_activity", None) is not None and _count_nonzero(b, x) != _count_nonzero(b, b):
+        raise TaichiRuntimeError("the unknowns are the active cells of x: activate it wherever b is not zero")
     system = _system(float_type(x.dtype))(b, x, extra)
     A.matvec(x, system.Ap)
-    return system, system.start()
+    square, tiny = system.start(1.0), float(np.finfo(x.dtype.numpy_name).tiny)
+    if math.sqrt(tiny) < square < math.inf:
+        return system, square, 1.0
+    # The squares have overflowed, or would vanish long before the residual does.
+    unit = min(max(system.largest(), tiny), 1 / tiny)
+    return system, system.start(1 / unit), unit
 
 
 def _conjugate_gradients(A: LinearOperator, b: Any, x: Any) -> Iterator[float]:
-    system, square = _begin(A, b, x)
-    while square >= 0:
-        yield square
+    system, square, unit = _begin(A, b, x)
+    while not square < 0:
+        yield math.sqrt(square) * unit
         A.matvec(system.p, system.Ap)
-        square = system.descend(square)
+        square = system.descend(square, unit)
 
 
 def _bicgstab(A: LinearOperator, b: Any, x: Any) -> Iterator[float]:
-    system, square = _begin(A, b, x, "shadow Ar")
+    system, square, unit = _begin(A, b, x, "shadow Ar")
     rho = 0.0
     while True:
-        yield square
+        yield math.sqrt(square) * unit
         # A breakdown is overcome by starting again from the present residual, unless that was just done.
         if restarts := rho == 0:
             system.shadow.copy_from(system.r)
@@ -148,15 +179,14 @@ def _bicgstab(A: LinearOperator, b: Any, x: Any) -> Iterator[float]:
         if restarts and alpha == 0:
             return
         A.matvec(system.r, system.Ar)
-        square, rho = system.stabilise(rho, alpha)
+        square, rho = system.stabilise(rho, alpha, unit)
 
 
-def _iterate(name: str, squares: Iterator[float], tol: float, maxiter: int, quiet: bool) -> bool:
-    """Takes steps until the residual is small, given the square of its norm before each."""
+def _iterate(name: str, residuals: Iterator[float], tol: float, maxiter: int, quiet: bool) -> bool:
+    """Takes steps until the residual is small, given its norm before each."""
     refuse_if_recording(name)
     outcome = "broke down: the matrix may be singular, or tol too small for the type"
-    for step, square in enumerate(squares):
-        residual = math.sqrt(square)
+    for step, residual in enumerate(residuals):
         if not quiet:
             print(f"{name}: residual {residual:e} after {step} iterations")
         if residual <= tol:

@@ -161,12 +161,14 @@ class SparseCG:
         """The solution as a NumPy array, and whether it converged. If not, there is also a warning."""
         sparse, diagonal = scipy().sparse, self._matrix.diagonal()
         jacobi = sparse.diags_array(1 / np.where(diagonal == 0, 1, diagonal))
+        # SciPy squares its vectors, so they are measured in a unit in which that is safe.
+        unit = _norm(self._b) or 1.0
         with np.errstate(all="ignore"):
             x, _ = sparse.linalg.cg(
-                self._matrix, self._b, self._x0, rtol=self._tolerance, maxiter=self._limit, M=jacobi
+                self._matrix, self._b / unit, self._x0 / unit, rtol=self._tolerance, maxiter=self._limit, M=jacobi
             )
-            residual = np.linalg.norm(self._matrix @ x - self._b)
-        converged = bool(residual <= self._tolerance * np.linalg.norm(self._b))
+            x = x * unit
+            converged = _norm(self._matrix @ x - self._b) / unit <= self._tolerance
         if not converged:
             warnings.warn(f"SparseCG did not converge in {self._limit} iterations", ConvergenceWarning, stacklevel=2)
         return x.astype(self.dtype.numpy_name), converged
