@@ -53,6 +53,17 @@ def test_dropping_the_name_frees_the_field_at_once(kernel, use):
     assert kernel.run("del x; print(watch() is None)").stream() == "True\n"
 
 
+@pytest.mark.parametrize("view", ["np.asarray(x)[0, :3]", "{'rows': (np.asarray(x).T, 1)}"])
+def test_a_displayed_view_lasts_as_long_as_its_field(kernel, view):
+    kernel.run("import numpy as np; x = None")
+    count = kernel.run(f"{MAKE}; used = ti._core.bytes_in_use()\n{view}")
+    result = f"print(Out[{count.reply['execution_count']}])"
+    assert "0." in kernel.run(result).stream()
+    kernel.run("del x")
+    assert kernel.run("ti._core.bytes_in_use() < used").value == "True"
+    assert "held a field" in kernel.run(result).stream()
+
+
 def test_running_an_allocation_again_frees_the_old_field(kernel):
     kernel.run(MAKE + "\nx")
     kernel.run("x = ti.field(ti.f32, (4, 4))\nx")

@@ -29,6 +29,17 @@ def _current_cell() -> int | None:
     return cells.current() if cells else None  # type: ignore[no-any-return]
 
 
+class SharedMemory:
+    """The base of a NumPy view. It keeps a field's memory alive, but not the field."""
+
+    living: weakref.WeakSet[SharedMemory] = weakref.WeakSet()
+
+    def __init__(self, field: _Array, memory: Any) -> None:
+        self.field, self._memory = weakref.ref(field), memory
+        self.__array_interface__ = memory.__array_interface__
+        self.living.add(self)
+
+
 class _Array(_core.FieldBase):
     """What fields and ndarrays of scalars, vectors and matrices share."""
 
@@ -131,7 +142,7 @@ class _Array(_core.FieldBase):
         memory = None if copy else _core.host_memory(self)
         if memory is None and copy is False:
             raise ValueError("a field on a GPU cannot be viewed without a copy")
-        return np.asarray(self._values() if memory is None else memory, dtype)
+        return np.asarray(self._values() if memory is None else SharedMemory(self, memory), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
         from ._interop import lend

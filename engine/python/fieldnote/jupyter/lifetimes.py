@@ -2,7 +2,7 @@
 
 A result that holds a field is cached weakly, and lent back to the cells that mention the cache. A traceback keeps its
 fields only for a `%debug` straight after it. The collector runs only if some field cannot be reached from the
-user's variables, so most cells pay for a short search and no more.
+user's variables, so most cells pay for a short search and no more. A NumPy view counts as a field once its own has gone.
 """
 
 import gc
@@ -17,6 +17,7 @@ from typing import Any
 import fieldnote
 
 from .. import _core, tracebacks
+from .._fields import SharedMemory
 
 _MENTIONS_RESULTS = re.compile(r"(?<!for )\b(_{1,3}|_\d+|_oh|Out)\b")
 _MENTIONS_TRACEBACK = re.compile(r"\b(debug|i?pdb|tb|last_(traceback|value|exc))\b")
@@ -51,6 +52,17 @@ def _contents(item: Any) -> Iterable[Any]:
     return gc.get_referents(item)
 
 
+def _is_field(item: Any) -> bool:
+    return issubclass(type(item), _core.FieldBase)
+
+
+def _is_orphan(item: Any) -> bool:
+    """Whether this is the memory of a field that has gone, or a NumPy view of it."""
+    while issubclass(type(item), getattr(sys.modules.get("numpy"), "ndarray", ())):
+        item = item.base
+    return type(item) is SharedMemory and item.field() is None
+
+
 class Lifetimes:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
@@ -58,6 +70,7 @@ class Lifetimes:
         self._lent = False
         self._any_released = False
         self._new_error = False
+        self._known_orphans: weakref.WeakSet[SharedMemory] = weakref.WeakSet()
 
     def before_cell(self, code: str, silent: bool) -> None:
         if self._any_released and _MENTIONS_RESULTS.search(code):
@@ -70,12 +83,19 @@ class Lifetimes:
 
     def after_cell(self) -> None:
         self._new_error |= self._shell.shown_error is not None
-        if not _core.living_field_count():
-            return
         cached, latest = self._shell.history_manager.output_hist, self._shell.execution_count - 1
-        if self._lent or latest in cached:
-            self._release_results(cached if self._lent else [latest], _BUDGET)
-            self._lent = False
+        fresh = list(cached) if self._lent else [latest] * (latest in cached)
+        self._lent = False
+        if _core.living_field_count():
+            self._release_fields(fresh)
+        if orphans := set(filter(_is_orphan, SharedMemory.living)):
+            self._release_results(fresh if self._known_orphans >= orphans else cached, _BUDGET, views=True)
+            self._known_orphans.update(orphans)
+
+    def _release_fields(self, fresh: list[int]) -> None:
+        cached = self._shell.history_manager.output_hist
+        if fresh:
+            self._release_results(fresh, _BUDGET)
         living = _core.living_field_count()
         names, hidden = self._shell.user_ns, self._shell.user_ns_hidden
         variables = map(names.get, names.keys() - hidden.keys())
@@ -85,14 +105,17 @@ class Lifetimes:
             self._release_traceback()
             gc.collect()
 
-    def _reaches(self, roots: Iterable[Any], wanted: int = 1, budget: int = sys.maxsize) -> bool:
-        """Whether a breadth-first search finds `wanted` different fields."""
+    def _reaches(self, roots: Iterable[Any], wanted: int = 1, budget: int = sys.maxsize, views: bool = False) -> bool:
+        """Whether a breadth-first search finds `wanted` different fields, or else views of fields that have gone."""
         seen = set(self._barriers)
         level = list(roots)
         while level and len(seen) < budget:
-            fresh = {id(item): item for item in filter(gc.is_tracked, level) if id(item) not in seen}
+            # The collector tracks neither an array, nor a tuple or dictionary of arrays.
+            fresh = {
+                id(item): item for item in (level if views else filter(gc.is_tracked, level)) if id(item) not in seen
+            }
             seen.update(fresh)
-            wanted -= sum(issubclass(type(item), _core.FieldBase) for item in fresh.values())
+            wanted -= sum(map(_is_orphan if views else _is_field, fresh.values()))
             if wanted <= 0:
                 return True
             level = []
@@ -101,9 +124,9 @@ class Lifetimes:
                     level.extend(_contents(item))
         return False
 
-    def _release_results(self, counts: Iterable[int], budget: int) -> None:
+    def _release_results(self, counts: Iterable[int], budget: int, views: bool = False) -> None:
         def release(result: Any) -> Any:
-            if issubclass(type(result), ModuleType) or not self._reaches([result], budget=budget):
+            if issubclass(type(result), ModuleType) or not self._reaches([result], budget=budget, views=views):
                 return result
             self._any_released = True
             return Released(result)
