@@ -172,3 +172,24 @@ def test_an_animation_too_long_for_memory_is_refused_at_once():
 def test_limits_that_mirror_each_other_show_the_sign(draw):
     values = np.linspace(-1, 9, 400).reshape(20, 20)
     assert np.array_equal(draw(values, vmin=-2, vmax=2)[0], draw(values, vmin=-2, vmax=2, cmap="RdBu_r")[0])
+
+
+def test_a_bad_file_costs_no_steps_and_no_picture(tmp_path, capsys):
+    for name, error in [("run.gif", ValueError), ("missing/run.png", FileNotFoundError)]:
+        with pytest.raises(error):
+            animate(pytest.fail, np.eye(8), file=tmp_path / name)
+    (tmp_path / "taken.png").mkdir()
+    with pytest.raises(IsADirectoryError):
+        animate(lambda: None, np.eye(8), frames=2, file=tmp_path / "taken.png")
+    assert "2 frames" in capsys.readouterr().out
+
+
+def test_a_single_value_is_not_animated():
+    with pytest.raises(ValueError, match="no picture to animate of shape"):
+        animate(lambda: None, np.float32(1))
+
+
+def test_masked_cells_are_drawn_as_nan():
+    values = np.arange(64.0).reshape(8, 8)
+    assert mimebundle(np.ma.masked_greater(values, 60)) == mimebundle(np.where(values > 60, np.nan, values))
+    assert mimebundle(np.ma.array(values)) == mimebundle(values)

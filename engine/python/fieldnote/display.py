@@ -47,6 +47,7 @@ def show(
         file: also saves the picture there, as a PNG.
     """
     style = _Style(cmap, vmin, vmax, slice, component, size, title, vectors)
+    _check_destination(file)
     publish(_snapshot(field, style), file)
 
 
@@ -85,11 +86,14 @@ def animate(
     if _is_struct(field):
         raise TypeError(f"animate draws one member of a struct field; choose from {', '.join(field.keys)}")
     style = _Style(cmap, vmin, vmax, slice, component, size, title, vectors)
+    _check_destination(file)
     animation = None
     for _ in range(frames):
         for _ in range(substeps):
             step()
         cells = _Cells.of(field() if callable(field) else field, style)
+        if text := cells.as_text():
+            raise ValueError(f"there is no picture to animate of {text}")
         animation = animation or _core.Animation(cells.options(style, compact=True), frames)
         animation.record(cells.array, cells.element_axes)
     assert animation
@@ -129,6 +133,9 @@ class _Cells:
         kind = f"{['', 'vec', 'mat'][element_axes]}{'×'.join(map(str, element))} {scalar}".strip()
         extent = " × ".join(map(str, shape)) if split > 1 else f"shape {shape}"
         heading = [*filter(None, [name or style.title]), extent, kind]
+
+        if isinstance(field, np.ndarray) and np.ma.is_masked(field):
+            array = np.where(np.ma.getmask(field), np.nan, numbers(field))
 
         picks = _picks(style.slice, split)
         first = getattr(field, "_offset", ())
@@ -211,7 +218,7 @@ def _members(field: Any, name: str | None) -> Iterator[tuple[Any, str | None]]:
 def _snapshot(field: Any, style: _Style) -> Bundle:
     members = [_Cells.of(member, style, name) for member, name in _members(field, style.title)]
     styles = [style] * len(members)
-    if hasattr(field, "_mask") and field._activity is not None:
+    if hasattr(field, "_mask") and getattr(field, "_activity", None) is not None:
         from .sparse import usage
 
         styles.append(_Style("gray", 0, 1, style.slice, size=style.size, vectors=False))
@@ -225,15 +232,24 @@ def _snapshot(field: Any, style: _Style) -> Bundle:
     return {"image/png": png, "text/plain": "\n".join(captions)}
 
 
+def _check_destination(file: str | os.PathLike[str] | None) -> None:
+    if file is None:
+        return
+    path = Path(file)
+    if path.suffix.lower() not in (".png", ".apng"):
+        raise ValueError(f"the picture is a PNG, so its name must end in .png, got {os.fspath(file)!r}")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"there is no folder {os.fspath(path.parent)!r} to save the picture in")
+
+
 def publish(bundle: Bundle, file: str | os.PathLike[str] | None = None) -> None:
     """Puts a picture in the output of the running cell, or prints its caption if there is none."""
-    if file is not None:
-        if "image/png" not in bundle:
-            raise ValueError(f"there is no picture to save of {bundle['text/plain']}")
-        if Path(file).suffix.lower() not in (".png", ".apng"):
-            raise ValueError(f"the picture is a PNG, so its name must end in .png, got {os.fspath(file)!r}")
-        Path(file).write_bytes(bundle["image/png"])
     if shell := running_shell():
         shell.display_pub.publish(bundle)
     else:
         print(bundle["text/plain"])
+    # Last, so that a failure to write does not lose the picture.
+    if file is not None:
+        if "image/png" not in bundle:
+            raise ValueError(f"there is no picture to save of {bundle['text/plain']}")
+        Path(file).write_bytes(bundle["image/png"])
