@@ -155,3 +155,8 @@ def test_without_ffmpeg_the_frames_are_kept(tmp_path, monkeypatch):
     with pytest.raises(FileNotFoundError, match="needs the program ffmpeg"):
         video.make_video()
     assert len(list((tmp_path / "frames").iterdir())) == 4
+
+
+@pytest.mark.parametrize("name", ["run_0.5", "run_0.5.mp4", "run_0.5.GIF"])
+def test_a_videos_name_keeps_its_dots(tmp_path, name):
+    assert tools.VideoManager(tmp_path, name).get_output_filename(".gif") == str(tmp_path / "run_0.5.gif")

@@ -1,6 +1,7 @@
 """Videos, made by ffmpeg from numbered frames or from other videos."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -13,6 +14,7 @@ from typing import Any
 from .image import imread, imwrite
 
 _File = str | os.PathLike[str]
+_VIDEO_SUFFIX = re.compile(r"\.(mp4|gif|avi|mov|mkv|webm)$", re.IGNORECASE)
 _NO_FFMPEG = "making a video needs the program ffmpeg on the PATH"
 
 
@@ -20,7 +22,7 @@ class VideoManager:
     """Saves frames in `output_dir`/frames, and joins them into an MP4 and a GIF in `output_dir`.
 
     Args:
-        video_filename: the videos' name, by default "video".
+        video_filename: the videos' name, by default "video". A video format's suffix is dropped from it.
         width, height: the videos' size, by default the first frame's.
         post_processor: an object whose `process(image)` returns the frame to save.
         automatic_build: also makes the videos after 4, 8, 16 and so on frames, so a long run can be previewed.
@@ -47,7 +49,7 @@ class VideoManager:
 
     def get_output_filename(self, suffix: str) -> str:
         """The path of the video with this suffix, such as ".mp4"."""
-        return os.path.join(self.directory, os.path.splitext(self.video_filename or "video")[0] + suffix)
+        return os.path.join(self.directory, _VIDEO_SUFFIX.sub("", os.fspath(self.video_filename or "video")) + suffix)
 
     def get_frame_directory(self) -> str:
         """The folder that holds the frames."""
