@@ -62,3 +62,14 @@ def test_a_field_without_axes_is_its_value():
     field = ti.Vector.field(2, ti.i32, ())
     field[None] = [3, 4]
     assert field._repr_mimebundle_() == {"text/plain": "shape (), vec2 i32: [3, 4]"}
+
+
+@pytest.mark.parametrize("kind", ["dense", "pointer"])
+@pytest.mark.parametrize("element", [float, ti.types.struct(mass=float)])
+def test_a_destroyed_field_says_so(kind, element):
+    field, builder = ti.field(element), ti.FieldsBuilder()
+    getattr(builder, kind)(ti.i, 4).place(field)
+    tree = builder.finalize()
+    assert "image/png" in field._repr_mimebundle_()
+    tree.destroy()
+    assert "freed" in field._repr_mimebundle_()["text/plain"]

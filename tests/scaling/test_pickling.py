@@ -102,3 +102,15 @@ def test_parts_and_gradients_stay_joined_to_their_field(arch, kind):
     height[1] = 7
     assert (balls[1].mass, balls[1].at.y) == (4, 7)
     assert x.grad is slope and slope[2] == 5 and x.name == "x"
+
+
+@pytest.mark.parametrize("kind", ["dense", "pointer"])
+def test_a_deep_copy_has_gradients_of_its_own(arch, kind):
+    balls, x = ti.Struct.field({"mass": float}), ti.field(float)
+    getattr(ti.root, kind)(ti.i, 4).place(balls, balls.grad, x, x.grad)
+    array = ti.ndarray(float, 4, needs_grad=True)
+    balls.mass.grad[1] = x.grad[1] = array.grad[1] = 5
+
+    twins = copy.deepcopy(balls).mass, copy.deepcopy(x), copy.deepcopy(array)
+    balls.mass.grad[1] = x.grad[1] = array.grad[1] = 6
+    assert [twin.grad[1] for twin in twins] == [5, 5, 5]

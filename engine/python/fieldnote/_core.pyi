@@ -175,6 +175,7 @@ class FieldBase:
     dtype: Any
     element_shape: tuple[int, ...]
     _is_placed: bool
+    _address: int
     _offset: list[int]
     _order: list[int]
     _memory: tuple[str, int] | None

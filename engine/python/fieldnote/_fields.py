@@ -160,11 +160,19 @@ class _Array(_core.FieldBase):
         return not self._tree and _core.is_on_cuda(self)
 
     def _lend(self, copy: bool, versioned: bool, component: tuple[int, ...] = ()) -> Any:
-        return _core.lend(self.__deepcopy__({}) if copy else self, component, versioned)
+        return _core.lend(self._twin() if copy else self, component, versioned)
 
-    def __deepcopy__(self, memo: Any) -> Self:
+    def _twin(self) -> Self:
+        """A dense copy of the values alone."""
         twin = self._sibling()
         twin.copy_from(self)
+        return twin
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        from copy import deepcopy
+
+        twin = self._twin()
+        twin.__setstate__(deepcopy(self.__getstate__(), memo))
         return twin
 
     def __getstate__(self) -> Any:
@@ -190,9 +198,18 @@ class _Array(_core.FieldBase):
         return f"<ti.{kind} {self.dtype}{f'[{element}]' if element else ''}, {shape}>"
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> Any:
+        if not self._is_placed:
+            return None
+        try:
+            _ = self._address
+        except TaichiRuntimeError as error:  # It was freed.
+            return {"text/plain": f"{self!r}: {error}"}
+        return self._picture()
+
+    def _picture(self) -> Any:
         from .display import mimebundle
 
-        return mimebundle(self) if self._is_placed else None
+        return mimebundle(self)
 
 
 class _Matrices(_core.FieldBase):
@@ -328,6 +345,8 @@ class StructField(Field):
     """A field of structs. Each member is a field of its own, and an attribute of this one."""
 
     field_dict: dict[str, Field]
+    # Copied as it is pickled, member by member.
+    __deepcopy__ = None  # type: ignore[assignment]
 
     @property
     def keys(self) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import product
 from math import prod
-from typing import Any, Self
+from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 import fieldnote as ti
@@ -136,6 +136,8 @@ class _InTree(_fields.Field):
     """A field takes on this class when it is placed."""
 
     _node: SNode
+    # Copied as it is pickled, with its tree.
+    __deepcopy__ = None  # type: ignore[assignment]
 
     @property
     def _components(self) -> tuple[tuple[int, ...], ...]:
@@ -157,8 +159,8 @@ class _InTree(_fields.Field):
     def __str__(self) -> str:
         return self._summary() if self._is_vast else super().__str__()
 
-    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> Any:
-        return {"text/plain": self._summary()} if self._is_vast else super()._repr_mimebundle_(include, exclude)
+    def _picture(self) -> Any:
+        return {"text/plain": self._summary()} if self._is_vast else super()._picture()
 
     def _mask(self) -> Any:
         """A dense field that holds 1 where this one is active."""
@@ -177,12 +179,6 @@ class _InTree(_fields.Field):
     def deactivate(self) -> None:
         """Empties the one list of a dynamic node."""
         sparse._list_deactivate((self, ()))
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        from copy import deepcopy
-
-        make, arguments = self.__reduce__()[:2]
-        return make(*deepcopy(arguments, memo))  # type: ignore[no-any-return]
 
 
 class _Numeric(_InTree):

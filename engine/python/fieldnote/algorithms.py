@@ -92,7 +92,7 @@ def parallel_sort(keys: Any, values: Any = None) -> None:
         return keys.from_numpy(np.sort(np.asarray(keys)))  # type: ignore[no-any-return]
     order = _sorting_order(keys)
     # Both are copied before either is written, since the keys may be a member of the values.
-    pairs = [(array, array.__deepcopy__(None)) for array in (keys, values) if array is not None]
+    pairs = [(array, array._twin()) for array in (keys, values) if array is not None]
     for array, before in pairs:
         _Line(array).gather(_Line(before), order)
 
