@@ -32,12 +32,13 @@ def _current_cell() -> int | None:
 class SharedMemory:
     """The base of a NumPy view. It keeps a field's memory alive, but not the field."""
 
-    living: weakref.WeakSet[SharedMemory] = weakref.WeakSet()
+    # Unlike a WeakSet, this can be listed while another thread adds to it.
+    living: weakref.WeakValueDictionary[int, SharedMemory] = weakref.WeakValueDictionary()
 
     def __init__(self, field: _Array, memory: Any) -> None:
         self.field, self._memory = weakref.ref(field), memory
         self.__array_interface__ = memory.__array_interface__
-        self.living.add(self)
+        self.living[id(self)] = self
 
 
 class _Array(_core.FieldBase):

@@ -70,7 +70,7 @@ class Lifetimes:
         self._lent = False
         self._any_released = False
         self._new_error = False
-        self._known_orphans: weakref.WeakSet[SharedMemory] = weakref.WeakSet()
+        self._known_orphans: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def before_cell(self, code: str, silent: bool) -> None:
         if self._any_released and _MENTIONS_RESULTS.search(code):
@@ -88,7 +88,8 @@ class Lifetimes:
         self._lent = False
         if _core.living_field_count():
             self._release_fields(fresh)
-        if orphans := set(filter(_is_orphan, SharedMemory.living)):
+        memories = (reference() for reference in SharedMemory.living.valuerefs())
+        if orphans := set(filter(_is_orphan, memories)):
             self._release_results(fresh if self._known_orphans >= orphans else cached, _BUDGET, views=True)
             self._known_orphans.update(orphans)
 
