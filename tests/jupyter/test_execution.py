@@ -197,3 +197,12 @@ def test_ipython_syntax_inside_python(kernel):
 def test_pip_and_shell_cells(kernel):
     assert kernel.run("%pip --version").stream().startswith("pip ")
     assert kernel.run("%%bash\necho $((6 * 7))").stream() == "42\n"
+
+
+def test_the_magics_that_stand_for_a_terminals_commands(kernel):
+    kernel.run("%%writefile 'a note.txt'\nsome text")
+    for magic in ("less", "more"):
+        assert kernel.run(f"%{magic} 'a note.txt'").reply["payload"][0]["data"] == {"text/plain": "some text\n"}
+    assert kernel.run("%man no-such-page").reply["payload"][0]["source"] == "page"
+    assert kernel.run("%clear").of("clear_output")
+    assert kernel.manager.connection_file in kernel.run("%connect_info").stream()

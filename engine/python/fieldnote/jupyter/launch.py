@@ -46,9 +46,11 @@ def serve(arguments: Sequence[str], load_package: Callable[[], None]) -> None:
         # What is loaded now lives as long as the process: no collection need ever look at it.
         gc.disable()
         load_package()
+        from . import terminal
         from .kernel import Kernel
 
         kernel = Kernel(server, arguments)
+        terminal.register(kernel.shell, options.f)
         gc.freeze()
         gc.enable()
         kernel.run_startup_files()
