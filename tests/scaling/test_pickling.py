@@ -114,3 +114,16 @@ def test_a_deep_copy_has_gradients_of_its_own(arch, kind):
     twins = copy.deepcopy(balls).mass, copy.deepcopy(x), copy.deepcopy(array)
     balls.mass.grad[1] = x.grad[1] = array.grad[1] = 6
     assert [twin.grad[1] for twin in twins] == [5, 5, 5]
+
+
+def test_a_tape_follows_a_deep_copy(arch):
+    x = ti.field(float, (), needs_grad=True)
+    loss = ti.field(float, (), needs_grad=True)
+
+    @ti.kernel
+    def triple(source: ti.template()):
+        loss[None] += 3 * source[None]
+
+    with ti.ad.Tape(loss):
+        triple(copy.deepcopy(x))
+    assert x.grad[None] == 3

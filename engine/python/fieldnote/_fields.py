@@ -172,8 +172,12 @@ class _Array(_core.FieldBase):
     def __deepcopy__(self, memo: Any) -> Self:
         from copy import deepcopy
 
-        twin = self._twin()
-        twin.__setstate__(deepcopy(self.__getstate__(), memo))
+        from .ad import no_grad
+
+        # A tape follows the values alone, and needs the twin's derivatives to do so.
+        twin = self._sibling()
+        no_grad(lambda: twin.__setstate__(deepcopy(self.__getstate__(), memo)))()
+        twin.copy_from(self)
         return twin
 
     def __getstate__(self) -> Any:
