@@ -58,8 +58,11 @@ def outcome(source, engine, seed):
     arrays = [a, [b, a, a[:, ::-1]][seed % 3], c, r[:, 0].copy(), shared]
     if engine is not ti:
         arrays = [Strict(array, seed % 2 == 0) for array in arrays]
-        atomic = r"ti\.atomic_(\w+)\((.*), change\)"
-        source = re.sub(atomic, lambda it: f"{it[2]} = {FOLDS[it[1]].format(it[2], 'change')}", source)
+        # An index may have effects, and is evaluated once.
+        atomic = r"ti\.atomic_(\w+)\(shared\[(.*)\], change\)"
+        source = re.sub(
+            atomic, lambda it: f"at = {it[2]}; shared[at] = {FOLDS[it[1]].format('shared[at]', 'change')}", source
+        )
     try:
         total = run_cell(source, {"ti": engine})["main"](*arrays, int(rng.integers(-5, 9)))
     except IndexError:
