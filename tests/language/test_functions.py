@@ -339,3 +339,17 @@ def test_numpy_keeps_its_meaning_or_is_refused():
     for call in (lambda v, m: np.linalg.norm(v, 1), lambda v, m: np.max(v, 0), lambda v, m: np.array(v, dtype=int)):
         with pytest.raises(ti.TaichiTypeError, match="no further argument"):
             run(2.5, call)
+
+
+def test_the_values_of_a_dict_are_variables():
+    @ti.kernel
+    def run(a: int) -> int:
+        state = {"count": a, "place": ti.Vector([0, 0])}
+        before = state
+        for k in range(3):
+            state["count"] += k
+        if a > 0:
+            state["place"][1] = 100
+        return state["count"] + state["place"].y + 1000 * before["count"]
+
+    assert run(2) == 2105

@@ -133,6 +133,12 @@ impl<'py> Val<'py> {
             Val::Tuple(items) => Val::Tuple(items.iter().map(change).collect::<PyResult<_>>()?),
             Val::List(items) => Val::list(items.borrow().iter().map(change).collect::<PyResult<_>>()?),
             Val::Struct(record) => record.map(&mut change)?,
+            Val::Dict(entries) => {
+                let entries = entries.borrow();
+                Val::dict(
+                    entries.iter().map(|(key, value)| Ok((key.clone(), change(value)?))).collect::<PyResult<_>>()?,
+                )
+            }
             _ => return Ok(None),
         }))
     }

@@ -239,10 +239,6 @@ impl<'py> Lowerer<'_, 'py> {
             _ if !value.is_live() => value.clone(),
             Val::Num(number) => self.math.settle(*number).into(),
             Val::Mat(mat) => mat.map(|item| Ok(self.math.settle(item)))?.into(),
-            Val::Dict(entries) => {
-                let settle = |(key, value): &(Val<'py>, Val<'py>)| Ok((key.clone(), self.settled(value)?));
-                Val::dict(entries.borrow().iter().map(settle).collect::<PyResult<_>>()?)
-            }
             _ => value.map_parts(|part| self.settled(part))?.unwrap_or_else(|| value.clone()),
         })
     }
