@@ -114,6 +114,19 @@ def test_64_bit_reductions_and_maths(gpu):
     assert real == pytest.approx(sum(math.sin(math.floor(i * step)) for i in range(2000)), abs=1e-11)
 
 
+@pytest.mark.parametrize("dtype", [ti.i64, ti.u64], ids=str)
+def test_nested_64_bit_bounds(gpu, dtype):
+    out = ti.field(dtype, 12)
+
+    @ti.kernel
+    def bound(step: ti.i32):
+        for i in out:
+            out[i] = ti.max(ti.max(ti.min(ti.min(ti.cast(i * step, dtype), 8), 7), 1), 2)
+
+    bound(1)
+    assert out.to_numpy().tolist() == np.arange(12).clip(2, 7).tolist()
+
+
 def test_a_loop_whose_length_is_on_the_device(gpu):
     length, visits = ti.field(ti.i32, ()), ti.field(ti.i32, (70, 70))
 

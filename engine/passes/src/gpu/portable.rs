@@ -23,6 +23,11 @@ pub(super) fn rewrite_corner_cases(program: Program, target: &Target) -> Program
                 let high = (a >> 32).cast(Ty::U32).apply(op);
                 (if op == UnOp::Popcount { high + low } else { high.unless(high.eq(32), low + 32) }).cast(ty)
             }),
+            // Mesa's GLSL compiler crashes on two of these in a row, if both have a constant.
+            Expr::Binary(op @ (Min | Max), x, y) if matches!(ty, Ty::I64 | Ty::U64) => {
+                let (is_less, [then, otherwise]) = (b.lt(x, y), if op == Min { [x, y] } else { [y, x] });
+                b.select(is_less, then, otherwise)
+            }
             Expr::Binary(op @ (Shl | Shr), a, count) => {
                 let count = b.with_int(And, count, i128::from(ty.bits()) - 1);
                 b.binary(op, a, count)
