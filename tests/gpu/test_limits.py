@@ -230,3 +230,19 @@ def test_a_loop_of_sines_may_meet_a_huge_angle_late(gpu):
     add_sines(40)
     angles = starts.to_numpy().astype(float)[:, None] * 2.0 ** np.arange(40)
     np.testing.assert_allclose(sums.to_numpy(), np.sin(angles).sum(axis=1), atol=1e-5)
+
+
+def test_a_long_chain_of_arithmetic_on_arguments_may_choose_an_element(gpu):
+    table = ti.field(ti.i32, 64)
+    table.from_numpy(np.arange(64, dtype=np.int32))
+
+    def scramble(key):
+        for _ in range(60):
+            key = (key ^ (key >> 3)) * 5 & 0xFFFF
+        return key % 64
+
+    @ti.kernel
+    def look_up(key: ti.i32) -> ti.i32:
+        return table[scramble(key)]
+
+    assert look_up(1234) == scramble(1234)

@@ -1,7 +1,8 @@
-//! Avoids what Mesa's software drivers (22.3) compute wrongly.
+//! Avoids what Mesa's software drivers (22.3) compute wrongly, or take for ever to compile.
 
 use fieldnote_ir::*;
 
+use super::interface::Interface;
 use super::narrow::with_term;
 use crate::rewrite;
 
@@ -22,6 +23,30 @@ pub(super) fn avoid_faults(program: Program) -> Program {
             _ => {}
         }
         None
+    })
+}
+
+/// They ask whether an address is the same in all threads by walking every path back from it, and shared terms make
+/// those exponentially many. So a value with too many paths is made to seem to depend on the thread, which ends the walk.
+pub(super) fn shorten_walks(program: Program, interface: &Interface) -> Program {
+    const MAX_PATHS: u32 = 1024;
+    // It has no entry for a value that differs between threads.
+    let mut paths = SecondaryMap::<Value, Option<u32>>::new();
+    rewrite(program, |b, inst| {
+        let Op::Pure(expr) = inst.op else { return None };
+        let mut total = Some(1);
+        inst.op.operands(|&value| {
+            let own = if b.leaf(value).is_some() && value != interface.lane { Some(1) } else { paths[value] };
+            total = total.zip(own).map(|(total, own)| total + own);
+        });
+        if total <= Some(MAX_PATHS) {
+            paths[inst.results[0]] = total;
+            return None;
+        }
+        let group = interface.group(b);
+        let (never, value) = (b.eq(group, interface.groups), b.pure(expr));
+        let zero = b.constant(Const::zero(b.ty(value)));
+        Some([b.select(never, zero, value)].into_iter().collect())
     })
 }
 

@@ -121,7 +121,7 @@ pub fn lower(task: Program, options: &Options, target: &Target, placements: &[Pl
         program = verified("specials", portable::keep_specials(clean_up(program, options), &interface));
     }
     if target.is_software {
-        program = verified("mesa", mesa::avoid_faults(program));
+        program = verified("mesa", mesa::shorten_walks(mesa::avoid_faults(program), &interface));
     }
     // Last, since the passes assume that a variable starts as zeros.
     let program = verified("loops", loops::make_plain(hoist(clean_up(program, options)), &stack));
