@@ -155,3 +155,19 @@ def test_debug_mode_warns_of_overflow(arch, capsys):
     assert capsys.readouterr().out == ""
     run(2**16, 2**16)
     assert "Multiplication overflow" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("dtype", [ti.i8, ti.u8, ti.i16, ti.u16, ti.i32, ti.u32], ids=str)
+def test_division_by_an_argument_is_exact_beside_every_multiple(dtype):
+    @ti.kernel
+    def divide(values: ti.types.ndarray(), divisor: dtype, out: ti.types.ndarray()):
+        for i in values:
+            out[0, i], out[1, i] = values[i] // divisor, values[i] % divisor
+
+    limits, rng = np.iinfo(dtype.numpy_name), np.random.default_rng(0)
+    for divisor in [1, 3, 7, 49, 107, limits.max // 3, limits.max, *[-3, limits.min] * (limits.min < 0)]:
+        multiples = np.append(rng.integers(limits.min, limits.max, 60), [limits.min, limits.max]) // divisor * divisor
+        values = (multiples[:, None] + [-1, 0, 1]).ravel().clip(limits.min, limits.max)
+        out = np.zeros((2, len(values)), np.int64)
+        divide(values.astype(limits.dtype), divisor, out)
+        assert np.array_equal(out, np.divmod(values, divisor))

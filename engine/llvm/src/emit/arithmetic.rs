@@ -6,9 +6,9 @@ use fieldnote_ir::*;
 use inkwell::values::InstructionOpcode as Opcode;
 use inkwell::{FloatPredicate, IntPredicate};
 
-use super::Emitter;
 use super::abi::Services;
 use super::code::{Val, length};
+use super::{Emitter, Shape};
 
 impl<'ctx> Emitter<'_, 'ctx> {
     pub(super) fn pure(&self, expr: Expr, result: Value) -> Val<'ctx> {
@@ -22,6 +22,11 @@ impl<'ctx> Emitter<'_, 'ctx> {
                 if program.as_int(b).is_some_and(|divisor| divisor > 1) =>
             {
                 self.code.binary(division(op, program.ty(a)), of(a), of(b))
+            }
+            Expr::Binary(op @ (BinOp::Div | BinOp::Rem), a, b)
+                if program.ty(a).is_int() && program.ty(a) != Ty::U1 && self.shapes[b] == Shape::Uniform =>
+            {
+                self.divide(op, program.ty(a), of(a), self.held(b))
             }
             Expr::Binary(op, a, b) => self.binary(op, program.ty(a), of(a), of(b)),
             Expr::Compare(op, a, b) => self.compare(op, program.ty(a), of(a), of(b)),
@@ -106,13 +111,23 @@ impl<'ctx> Emitter<'_, 'ctx> {
         code.binary(opcode, a, b)
     }
 
-    /// Integer division by a divisor that may be zero or minus one, both of which can trap.
-    fn divide(&self, op: BinOp, ty: Ty, a: Val<'ctx>, b: Val<'ctx>) -> Val<'ctx> {
+    /// Integer division by a divisor that may be zero or minus one, both of which can trap. It may be one scalar for all
+    /// lanes.
+    fn divide(&self, op: BinOp, ty: Ty, a: Val<'ctx>, divisor: Val<'ctx>) -> Val<'ctx> {
         let (code, constant) = (&self.code, |value| self.code.splat_like(self.code.int(ty, value), a));
+        let b = if length(divisor).is_some() { divisor } else { code.splat_like(divisor, a) };
         let quotient = if length(a).is_some() && ty.bits() <= 32 {
             // There is no vector division of integers, but a float with twice the bits is exact.
-            let float = if ty.bits() == 32 { Ty::F64 } else { Ty::F32 };
-            let quotient = code.binary(Opcode::FDiv, self.cast(a, ty, float), self.cast(b, ty, float));
+            let (float, excess) = if ty.bits() == 32 { (Ty::F64, -45) } else { (Ty::F32, -20) };
+            let [dividend, divisor] = [a, divisor].map(|operand| self.cast(operand, ty, float));
+            let quotient = if length(divisor).is_some() {
+                code.binary(Opcode::FDiv, dividend, divisor)
+            } else {
+                // The excess outweighs the rounding, and is too small to reach the next whole number.
+                let reciprocal =
+                    code.binary(Opcode::FDiv, code.constant(Const::float(float, 1.0 + 2f64.powi(excess))), divisor);
+                code.binary(Opcode::FMul, dividend, code.splat_like(reciprocal, a))
+            };
             self.cast(quotient, float, ty)
         } else {
             let is_minus_one = code.compare(IntPredicate::EQ, b, constant(if ty.is_signed() { -1 } else { 0 }));
