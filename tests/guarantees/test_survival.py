@@ -38,6 +38,24 @@ def test_a_forked_child_can_launch(script):
     assert script(forks).wait(60) == 0
 
 
+def test_garbage_may_be_collected_while_an_object_is_made(script):
+    text = """
+import gc
+import fieldnote as ti
+
+def square(x: int) -> int:
+    return x * x
+
+# Python 3.11 may collect when it allocates a dict, unless it has a spare one. So none is ever freed here.
+kept = []
+for threshold in range(1, 400):
+    gc.set_threshold(threshold % 9 + 1)
+    kept += [{} for _ in range(100)]
+    kept += [ti.func(square), ti.kernel(square), ti.types.struct(mass=float), ti.Vector([1, 2]), ti.field(int, 2)]
+"""
+    assert script(text).wait(60) == 0
+
+
 def test_threads_may_fork_at_once(script):
     forks = """
 import logging, threading

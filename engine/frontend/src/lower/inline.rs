@@ -174,7 +174,7 @@ impl<'py> Lowerer<'_, 'py> {
         let function = match (object.bound.cast::<Function>().ok(), self.recursions.plain.get(&key)) {
             (Some(function), _) | (_, Some(function)) => function.clone(),
             _ => {
-                let wrapper = Bound::new(py, Function::define(&object.bound, Role::Plain)?)?;
+                let wrapper = Function::create(py, Function::define(&object.bound, Role::Plain)?)?;
                 self.recursions.plain.entry(key).or_insert(wrapper).clone()
             }
         };

@@ -128,6 +128,19 @@ impl Parameter {
 }
 
 impl Function {
+    /// Makes the Python object. Python 3.11 may collect garbage while it gives the object its dict, and would then
+    /// traverse fields that are not yet there.
+    pub fn create<T: pyo3::PyClass>(py: Python, value: impl Into<PyClassInitializer<T>>) -> PyResult<Bound<T>> {
+        let gc = py.import(intern!(py, "gc"))?;
+        let was_enabled = gc.call_method0(intern!(py, "isenabled"))?.is_truthy()?;
+        gc.call_method0(intern!(py, "disable"))?;
+        let object = Bound::new(py, value);
+        if was_enabled {
+            gc.call_method0(intern!(py, "enable"))?;
+        }
+        object
+    }
+
     pub fn define(function: &Bound<PyAny>, role: Role) -> PyResult<Function> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let py = function.py();
@@ -252,7 +265,7 @@ impl Function {
             "pyfunc" => Role::PyFunc,
             _ => Role::Func,
         };
-        let wrapper = Bound::new(function.py(), Function::define(function, role)?)?;
+        let wrapper = Function::create(function.py(), Function::define(function, role)?)?;
         Function::document(&wrapper)?;
         Ok(wrapper)
     }

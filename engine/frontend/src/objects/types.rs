@@ -204,7 +204,8 @@ impl MatrixType {
 }
 
 /// A struct type. Calling it builds a value, in which members that are left out are zero.
-#[pyclass(frozen, subclass, weakref, dict, module = "fieldnote._core")]
+// The dict is left to the subclass in Python, for the reason that `Function::create` gives.
+#[pyclass(frozen, subclass, weakref, module = "fieldnote._core")]
 pub struct StructType {
     pub name: String,
     pub members: Vec<(Py<PyString>, Py<PyAny>)>,

@@ -310,8 +310,10 @@ impl Kernel {
     fn decorate<'py>(function: &Any<'py>) -> PyResult<Bound<'py, Kernel>> {
         let (variants, changing, last, launches, builds, build) = Default::default();
         let base = PyClassInitializer::from(Function::define(function, Role::Kernel)?);
-        let kernel =
-            Bound::new(function.py(), base.add_subclass(Kernel { variants, changing, last, launches, builds, build }))?;
+        let kernel = Function::create(
+            function.py(),
+            base.add_subclass(Kernel { variants, changing, last, launches, builds, build }),
+        )?;
         Function::document(kernel.as_super())?;
         Ok(kernel)
     }
