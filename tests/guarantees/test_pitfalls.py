@@ -1,5 +1,7 @@
 """Programs of the kinds that make kernel compilers crash, or answer wrongly in silence."""
 
+import functools
+
 import fieldnote as ti
 import numpy as np
 import pytest
@@ -38,7 +40,7 @@ def test_a_negative_integer_power_raises(arch):
     assert power(3, 4) == 81
 
 
-def test_an_assignment_that_iterations_share_is_a_reduction_or_an_error(arch):
+def test_an_assignment_that_iterations_share_is_a_reduction_or_runs_in_order(arch):
     heights = np.random.default_rng(0).permutation(50_000).astype(np.int32)
 
     @ti.kernel
@@ -56,8 +58,8 @@ def test_an_assignment_that_iterations_share_is_a_reduction_or_an_error(arch):
         return top
 
     assert summit(heights) == 49_999
-    with pytest.raises(ti.TaichiCompilationError, match="would race"):
-        racing(heights)
+    with pytest.warns(UserWarning, match="would race"):
+        assert racing(heights) == functools.reduce(lambda top, value: top // 2 + value, heights, -1)
 
 
 def test_a_long_single_precision_sum_keeps_its_digits(arch):

@@ -41,7 +41,6 @@ def run(n: int):
         ("ti.static(n)", SyntaxError, "compile-time"),
         ("for i in grid: pass", SyntaxError, "needs 2 loop variables"),
         ("for i in range(n): break", SyntaxError, "serialize"),
-        ("for i in range(n): v[0] = v[0] * 2 + i", ti.TaichiCompilationError, "race"),
         ("for i in ti.static(range(10**12)): pass", ti.TaichiCompilationError, "too large"),
         ("ti.Matrix.zero(float, 10**6, 10**6)", TypeError, "at most"),
         ("ti.Vector(nested)", TypeError, "nested too deeply"),

@@ -1,5 +1,6 @@
 """Arguments, results, and every kind of function that a kernel can call."""
 
+import bisect
 import collections
 import dataclasses
 import functools
@@ -353,3 +354,17 @@ def test_the_values_of_a_dict_are_variables():
         return state["count"] + state["place"].y + 1000 * before["count"]
 
     assert run(2) == 2105
+
+
+def test_a_change_that_python_would_make_to_a_copy_is_refused():
+    def ranked(x):
+        items = [1, 5]
+        bisect.insort(items, 3)
+        return len(items) + x
+
+    @ti.kernel
+    def run(x: int) -> int:
+        return ranked(x)
+
+    with pytest.raises(ti.TaichiTypeError, match="cannot change a list"):
+        run(1)

@@ -102,6 +102,8 @@ def test_sharing_that_is_meant_stays_parallel():
         "s = s + x[i]; s = max(s, 0)",
         "s = s ^ x[i]; s = s * 31 % 1000",
         "s ^= x[i]; s += 3",
+        "s = s or x[i] > 6",
+        "for d in range(2): z[d] = x[i] * (d + 1)\n        out[i] = z[0] + z[1]",
         "z[1] = z[1] - z[0]; z[0] = (z[0] + z[1] + x[i]) % 99",
         "s = max(s, x[i]); out[i] = s",
         "if x[i] > 6: s = 1\n        if x[i] < -6: s = 0\n        out[i] = s",
@@ -110,9 +112,9 @@ def test_sharing_that_is_meant_stays_parallel():
     ],
 )
 def test_what_only_looks_like_a_reduction_or_a_flag_gives_pythons_answer(tmp_path, body):
-    path, names = tmp_path / "loop.py", {"Array": ti.types.ndarray(), "FIRST": 0}
+    path, names = tmp_path / "loop.py", {"Array": ti.types.ndarray(), "Pair": ti.template(), "FIRST": 0}
     path.write_text(f"""
-def run(x: Array, out: Array, z: Array) -> int:
+def run(x: Array, out: Array, z: Pair) -> int:
     s = 0
     for i in range(40):
         {body}
@@ -120,12 +122,34 @@ def run(x: Array, out: Array, z: Array) -> int:
 """)
     exec(compile(path.read_text(), str(path), "exec"), names)
 
-    def outcome(run):
-        x, out, z = (
-            np.random.default_rng(1).integers(-9, 10, 40, np.int32),
-            np.zeros(40, np.int32),
-            np.zeros(2, np.int32),
-        )
-        return run(x, out, z), out.tolist(), z.tolist()
+    def outcome(run, z):
+        x, out = np.random.default_rng(1).integers(-9, 10, 40, np.int32), np.zeros(40, np.int32)
+        return run(x, out, z), out.tolist(), z[0], z[1]
 
-    assert outcome(ti.kernel(names["run"])) == outcome(names["run"])
+    assert outcome(ti.kernel(names["run"]), ti.field(int, 2)) == outcome(names["run"], [0, 0])
+
+
+def test_extremes_by_comparison_and_capped_counts_stay_parallel():
+    values = np.random.default_rng(0).normal(size=(1000, 2)).astype(np.float32)
+    x, least, count, flags = ti.Vector.field(2, float, 1000), ti.field(float, ()), ti.field(int, ()), ti.field(int, 2)
+    x.from_numpy(values)
+    on = 1
+
+    @ti.kernel
+    def run() -> float:
+        most = 0.0
+        for i in x:
+            if x[i].norm_sqr() > most:
+                most = x[i].norm_sqr()
+            if 2 * x[i].y <= least[None]:
+                least[None] = 2 * x[i].y
+            if ti.atomic_add(count[None], 1) >= 100:
+                ti.atomic_min(count[None], 100)
+            if x[i].x > 1 and flags[0] == 0:
+                flags[0] = on
+            if x[i].y > 1:
+                flags[0] = on
+        return most
+
+    assert run() == pytest.approx((values**2).sum(1).max())
+    assert (least[None], count[None], flags[0]) == (2 * values[:, 1].min(), 100, 1)

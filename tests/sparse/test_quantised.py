@@ -58,11 +58,14 @@ def test_old_values_cost_a_vector_that_shares_an_exponent_no_digits(arch, tmp_pa
     ti.root.dense(ti.i, 200).place(word)
     x, y = packed(*[quant.float(exp=5, frac=9)] * 2, shared_exponent=True)
 
+    zeros = ti.field(float, 200)
+
     @ti.kernel
     def put(value: ti.math.vec2):
         for i in vector:
             vector[i] = value
-            x[i], y[i] = value
+            x[i] = value.x
+            y[i] = value.y + zeros[i]
 
     def values():
         return [*vector[7], x[7], y[7]]

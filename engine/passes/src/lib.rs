@@ -11,6 +11,7 @@ mod dead_code;
 mod dependence;
 mod exits;
 mod expand;
+mod extremes;
 mod fuse;
 pub mod gpu;
 mod hoist;

@@ -35,15 +35,13 @@ impl Default for Options {
 /// Why a kernel cannot be compiled as it is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// Iterations of a parallel loop read and assign one variable. The site is that of an assignment.
-    Race(Site),
     LocalTooLarge(Site),
     FrameTooLarge(Site),
 }
 
 impl Refusal {
     pub fn site(self) -> Site {
-        let (Refusal::Race(site) | Refusal::LocalTooLarge(site) | Refusal::FrameTooLarge(site)) = self;
+        let (Refusal::LocalTooLarge(site) | Refusal::FrameTooLarge(site)) = self;
         site
     }
 }
@@ -51,10 +49,6 @@ impl Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Refusal::Race(_) => f.write_str(
-                "the iterations of this parallel loop would race to read and assign a variable defined outside it; \
-                 use +=, ti.atomic_min or ti.atomic_max, or put ti.loop_config(serialize=True) before the loop",
-            ),
             Refusal::FrameTooLarge(_) => {
                 write!(f, "the variables of a recursive function may take {MAX_FRAME_BYTES} bytes at most; use a field")
             }
@@ -75,7 +69,7 @@ pub fn plan(kernel: Program, options: &Options) -> Result<Plan, Refusal> {
     let kernel = verified("tables", tables::seal(kernel));
     let kernel = verified("promote", promote::promote(kernel, Indices::Constant));
     // Before loads are merged, which would hide each assignment's own read.
-    let (kernel, races) = sharing::resolve(kernel)?;
+    let (kernel, races) = sharing::resolve(kernel);
     let kernel = verified("sharing", kernel);
     // Values that are cheap to compute again must be visible as such, or they would cross tasks through memory.
     Ok(Plan { races, ..split::split(clean_up(kernel, options)) })

@@ -57,6 +57,7 @@ pub(crate) fn find_reductions(b: &mut Builder, body: &mut Block) {
     if !body.any(|op| fixed_store(b, op).is_some()) {
         return;
     }
+    crate::extremes::make_atomic(b, body);
     let mut search = Search {
         definitions: Definitions::of(body),
         counts: use_counts(body),

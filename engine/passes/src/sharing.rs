@@ -2,12 +2,11 @@
 //! outside the loop, or a field's element whose indices are constants.
 //!
 //! A reduction becomes an atomic. An element that each iteration assigns before it reads is a temporary, and gets a
-//! private copy. Any other mix of reads and assignments is a race, and the loop is refused or runs in order.
+//! private copy. Any other mix of reads and assignments is a race, and the loop runs in order.
 
 use fieldnote_ir::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::Refusal;
 use crate::exits::serialise;
 use crate::influence::{Influence, influence};
 use crate::promote::{Indices, promote};
@@ -22,7 +21,7 @@ pub const FIRST_OWN_GROUP: u32 = 1 << 24;
 const SHORT: i128 = 64;
 
 /// Also returns the site of a racing access in each long loop that now runs in order.
-pub(crate) fn resolve(mut kernel: Program) -> Result<(Program, Vec<Site>), Refusal> {
+pub(crate) fn resolve(mut kernel: Program) -> (Program, Vec<Site>) {
     let body = std::mem::take(&mut kernel.body);
     let (mut b, mut is_changed, mut ordered) = (Builder::resume(kernel), false, Vec::new());
     for mut inst in body.insts {
@@ -34,15 +33,12 @@ pub(crate) fn resolve(mut kernel: Program) -> Result<(Program, Vec<Site>), Refus
         let length = |range: &Range| Some((fixed_number(&b, range.end)? - fixed_number(&b, range.begin)?).max(0));
         let count = parallel.ranges.iter().try_fold(1, |count: i128, range| count.checked_mul(length(range)?));
         let is_short = count.is_some_and(|count| count <= SHORT);
-        let (mut temporaries, mut race) = (Vec::new(), None);
+        let (mut temporaries, mut race) = (Vec::new(), race_over_components(&b, parallel));
         for (array, accesses) in shared_accesses(&b, &parallel.body) {
             match accesses.judge(&b, &parallel.body, array) {
                 Sharing::Harmless => {}
                 Sharing::Temporary => temporaries.extend(accesses.assigned),
-                Sharing::Race { site, is_plain: true } if b.is_local(array) && !is_short => {
-                    return Err(Refusal::Race(site));
-                }
-                Sharing::Race { site, .. } => race = race.or(Some(site)),
+                Sharing::Race(site) => race = race.or(Some(site)),
             }
         }
         // Threads that work together wait for each other, and order their own accesses.
@@ -58,17 +54,13 @@ pub(crate) fn resolve(mut kernel: Program) -> Result<(Program, Vec<Site>), Refus
         b.push(inst);
     }
     let kernel = b.finish(body.yields);
-    Ok((if is_changed { promote(kernel, Indices::Constant) } else { kernel }, ordered))
+    (if is_changed { promote(kernel, Indices::Constant) } else { kernel }, ordered)
 }
 
 enum Sharing {
     Harmless,
     Temporary,
-    /// `is_plain` says that no atomic and no run-time index shows that the sharing is meant.
-    Race {
-        site: Site,
-        is_plain: bool,
-    },
+    Race(Site),
 }
 
 /// What a loop does to one array.
@@ -77,8 +69,8 @@ struct Accesses {
     /// The elements with constant indices that are stored to, and the first store of a value that is not fixed.
     assigned: Vec<Place>,
     varying_store: Option<Site>,
-    /// The one value that all those stores have, if they have one.
-    flag: Option<Option<Value>>,
+    /// The fixed values of the other stores.
+    constants: Vec<Leaf>,
     loaded: FxHashSet<Place>,
     /// The atomics, each with whether its result is used.
     updates: Vec<(Place, BinOp, Site, bool)>,
@@ -89,11 +81,10 @@ struct Accesses {
 /// The arrays from outside a loop that it writes at constant indices, in a fixed order.
 fn shared_accesses(program: &Program, body: &Block) -> Vec<(ArrayId, Accesses)> {
     let (own, counts) = (defined_arrays(body), use_counts(body));
-    let is_users =
-        |array: ArrayId| !matches!(program.arrays[array].storage, Storage::Global { group: FIRST_OWN_GROUP.. });
     let mut all = FxHashMap::<ArrayId, Accesses>::default();
     body.walk(&mut |inst| {
-        let Some(place) = inst.op.place().filter(|place| !own.contains(place.array) && is_users(place.array)) else {
+        let Some(place) = inst.op.place().filter(|place| !own.contains(place.array) && is_users(program, place.array))
+        else {
             return;
         };
         let accesses = all.entry(place.array).or_default();
@@ -102,7 +93,9 @@ fn shared_accesses(program: &Program, body: &Block) -> Vec<(ArrayId, Accesses)> 
             _ if !is_fixed(program, place) => accesses.has_run_time_index = true,
             Op::Store(_, value) => {
                 accesses.assigned.push(place.clone());
-                accesses.flag = Some(accesses.flag.map_or(Some(value), |known| known.filter(|&it| it == value)));
+                accesses.constants.extend(
+                    program.leaf(value).map(|leaf| if let Leaf::Slot(it) = leaf { Leaf::Const(it) } else { leaf }),
+                );
                 accesses.varying_store = accesses.varying_store.or(program.leaf(value).is_none().then_some(inst.site));
             }
             Op::Atomic(op, ..) => accesses.updates.push((place.clone(), op, inst.site, counts[inst.results[0]] > 0)),
@@ -126,7 +119,7 @@ impl Accesses {
     fn judge(&self, program: &Program, body: &Block, array: ArrayId) -> Sharing {
         let assigned: FxHashSet<&Place> = self.assigned.iter().collect();
         if let Some(site) = self.racing_update(program, body, &assigned) {
-            return Sharing::Race { site, is_plain: false };
+            return Sharing::Race(site);
         }
         let mut first_read = None;
         body.walk(&mut |inst| {
@@ -142,31 +135,69 @@ impl Accesses {
         if !self.has_run_time_index && reads_follow_writes(body, &assigned, &mut FxHashSet::default()) {
             return Sharing::Temporary;
         }
-        let is_plain = self.updates.is_empty() && !self.has_run_time_index;
-        let is_idle = |place: &&Place| influence(body, place, &|_| false) == Influence::None;
-        match self.varying_store {
-            Some(site) => Sharing::Race { site, is_plain },
-            // This is a flag that any iteration may raise, and that only spares the others some work.
-            None if is_plain && self.flag.flatten().is_some() && assigned.iter().all(is_idle) => Sharing::Harmless,
-            None => Sharing::Race { site: read, is_plain: false },
-        }
+        // This is a flag that any iteration may raise. One in a field may guard work that any of them is to do.
+        let allowed = if program.is_local(array) { Influence::None } else { Influence::Control };
+        let is_flag = self.updates.is_empty()
+            && !self.has_run_time_index
+            && self.constants.iter().all(|it| *it == self.constants[0])
+            && assigned.iter().all(|place| influence(body, place, &|_| false) <= allowed);
+        self.varying_store.or((!is_flag).then_some(read)).map_or(Sharing::Harmless, Sharing::Race)
     }
 
     /// An atomic whose order matters: another operation meets it, or the loop uses the value so far.
     fn racing_update(&self, program: &Program, body: &Block, assigned: &FxHashSet<&Place>) -> Option<Site> {
         let mut first = FxHashMap::default();
-        let races = |(place, op, _, is_used): &&(Place, BinOp, Site, bool)| {
+        let races = |(place, op, ..): &&(Place, BinOp, Site, bool)| {
             let is_first = !first.contains_key(place);
-            if *first.entry(place.clone()).or_insert(*op) != *op {
+            let other = *first.entry(place.clone()).or_insert(*op);
+            // Whoever sets and clears bits knows about atomics.
+            if other != *op && ![other, *op].iter().all(|it| matches!(it, BinOp::And | BinOp::Or)) {
                 return true;
             }
             // A test of a field that counts is most often a limit on how much is appended.
             let counts = matches!(op, BinOp::Add | BinOp::Mul | BinOp::Xor) && program.is_local(place.array);
             let allowed = if counts { Influence::None } else { Influence::Control };
-            is_first && !is_used && self.loaded.contains(place) && influence(body, place, &|_| false) > allowed
+            is_first && self.loaded.contains(place) && influence(body, place, &|_| false) > allowed
         };
-        self.updates.iter().filter(|update| !assigned.contains(&update.0)).find(races).map(|update| update.2)
+        // So does whoever uses an atomic's result.
+        let known: FxHashSet<&Place> = self.updates.iter().filter(|it| it.3).map(|it| &it.0).collect();
+        self.updates
+            .iter()
+            .filter(|it| !assigned.contains(&it.0) && !known.contains(&it.0))
+            .find(races)
+            .map(|update| update.2)
     }
+}
+
+/// A store to a vector from outside the loop, which the loop also reads, at an index that all iterations go through.
+fn race_over_components(program: &Program, parallel: &Parallel) -> Option<Site> {
+    let (own, mut apart, mut read) = (defined_arrays(&parallel.body), EntitySet::new(), EntitySet::new());
+    apart.extend(parallel.ranges.iter().map(|range| range.index));
+    let mut stores = Vec::new();
+    parallel.body.walk(&mut |inst| {
+        let mut differs = !matches!(inst.op, Op::Pure(_) | Op::Loop(_));
+        inst.op.operands(|&value| differs |= apart.contains(value));
+        apart.extend(inst.results.iter().copied().filter(|_| differs || matches!(inst.op, Op::Loop(_))));
+        match &inst.op {
+            Op::Loop(l) => {
+                apart.extend(l.carried.iter().copied().chain(l.range.filter(|_| differs).map(|it| it.index)))
+            }
+            Op::Load(place) => _ = read.insert(place.array),
+            Op::Store(place, value) if !is_fixed(program, place) && program.leaf(*value).is_none() => {
+                stores.extend(place.indices.iter().all(|&it| !apart.contains(it)).then_some((place.array, inst.site)))
+            }
+            _ => {}
+        }
+    });
+    let is_vector = |array| program.is_local(array) || program.element_count(array).is_some_and(|count| count <= 16);
+    let races = |&(array, _): &(ArrayId, Site)| {
+        read.contains(array) && !own.contains(array) && is_users(program, array) && is_vector(array)
+    };
+    stores.into_iter().find(races).map(|(_, site)| site)
+}
+
+fn is_users(program: &Program, array: ArrayId) -> bool {
+    !matches!(program.arrays[array].storage, Storage::Global { group: FIRST_OWN_GROUP.. })
 }
 
 fn is_fixed(program: &Program, place: &Place) -> bool {

@@ -35,7 +35,7 @@ fn a_maximum_by_assignment_is_a_reduction_with_no_check() {
 }
 
 #[test]
-fn a_recurrence_is_refused_at_its_assignment() {
+fn a_recurrence_is_reported_at_its_assignment() {
     let plan = plan_loop(|b, state, element| {
         let (old, value) = (b.load(state.clone()), b.load(element));
         let doubled = b.add(old, old);
@@ -43,7 +43,7 @@ fn a_recurrence_is_refused_at_its_assignment() {
         b.site = Site::new(7);
         b.store(state, new);
     });
-    assert_eq!(plan.err(), Some(Refusal::Race(Site::new(7))));
+    assert_eq!(plan.unwrap().races, [Site::new(7)]);
 }
 
 #[test]

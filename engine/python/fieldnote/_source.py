@@ -110,9 +110,7 @@ def defaults(function: Any) -> dict[str, Any]:
 
 
 def changes_arguments(function: Any, values: list[Any], names: list[str]) -> bool:
-    """Whether a call of a function written in Python changes its arguments. The last of them have these names."""
-    if not hasattr(getattr(function, "__func__", function), "__code__"):
-        return False
+    """Whether a call changes its arguments. The last of them have these names."""
     before, count = repr(values), len(values) - len(names)
     try:
         function(*values[:count], **dict(zip(names, values[count:], strict=True)))

@@ -186,8 +186,8 @@ impl<'py> Lowerer<'_, 'py> {
             return Ok(value);
         }
         let is_dynamic = args.iter().chain(keywords.iter().map(|(_, value)| value)).any(Val::is_dynamic);
-        let is_dynamic = is_dynamic || self.changes_arguments(bound, &args, &keywords)?;
-        let refusal = match (!is_dynamic).then(|| self.python_call(callee, &args, &keywords)) {
+        let changes = !is_dynamic && self.changes_arguments(bound, &args, &keywords)?;
+        let refusal = match (!is_dynamic && !changes).then(|| self.python_call(callee, &args, &keywords)) {
             Some(Err(error)) if error.is_instance_of::<KernelScopeError>(py) => Some(error),
             Some(result) => return result,
             None => None,
@@ -223,11 +223,12 @@ impl<'py> Lowerer<'_, 'py> {
         }
         match refusal {
             Some(error) => Err(error),
+            None if changes => fail!(TaichiTypeError, "{} cannot change a list that a kernel made", bound.repr()?),
             None => fail!(TaichiTypeError, "{} cannot be called with run-time values", bound.repr()?),
         }
     }
 
-    /// Whether a plain function changes a list, dict or matrix that its caller made. Python would change only a copy.
+    /// Whether a callee changes a list, dict or matrix that its caller made. Python would change only a copy.
     fn changes_arguments(
         &mut self,
         callee: &Bound<'py, PyAny>,

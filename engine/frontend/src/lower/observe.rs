@@ -6,7 +6,7 @@ use pyo3::types::{
     PyBytes, PyCFunction, PyFunction, PyList, PyRange, PyRangeMethods, PySlice, PyString, PyTuple, PyType,
     PyWeakrefReference,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{Lowerer, Staged};
 use crate::foreign;
@@ -31,8 +31,6 @@ pub struct Reader<'a, 'py> {
     seen: FxHashMap<usize, Register>,
     /// The results of the reads so far, by kind, object, and name or index.
     known: FxHashMap<(u8, Register, usize), Option<Val<'py>>>,
-    /// The results of calls, and what they hold. A later call may change these, so they are read anew each time.
-    made: FxHashSet<Register>,
     pub storages: Storages,
     /// The spellings of the numbers that are to be live.
     changing: &'a [String],
@@ -40,8 +38,8 @@ pub struct Reader<'a, 'py> {
 
 impl<'a, 'py> Reader<'a, 'py> {
     pub fn new(roots: &'a Roots<'a, 'py>, changing: &'a [String]) -> Self {
-        let (guards, registers, seen, known, made, storages) = Default::default();
-        Reader { roots, changing, guards, registers, seen, known, made, storages }
+        let (guards, registers, seen, known, storages) = Default::default();
+        Reader { roots, changing, guards, registers, seen, known, storages }
     }
 
     pub fn finish(self) -> (Guards, Storages) {
@@ -265,9 +263,10 @@ impl<'py> Lowerer<'_, 'py> {
             Read::Part(object, position) => Some((6, *object, *position)),
             _ => None,
         };
-        let is_made = matches!(read, Read::Call { .. }) || key.is_some_and(|key| self.reader.made.contains(&key.1));
-        let (key, next) = (key.filter(|_| !is_made), Register(self.reader.registers.len()));
-        self.reader.made.extend(is_made.then_some(next));
+        if let Read::Call { callee: Operand::Register(_), .. } = read {
+            // The user's function may change any attribute, item or length.
+            self.reader.known.retain(|key, _| !matches!(key.0, 1 | 2 | 5));
+        }
         if let Some(known) = key.and_then(|key| self.reader.known.get(&key)) {
             return Ok(known.clone());
         }

@@ -19,7 +19,10 @@ pub(super) fn clear_first(
     while let Some(mut inst) = rest.next() {
         inst.op.blocks_mut().iter_mut().for_each(|inner| *inner = clear_first(b, std::mem::take(inner), rank, is_same));
         if let Some((first, count)) = shared_store(&inst) {
-            let effects = rest.as_slice().iter().filter(|later| !matches!(later.op, Op::Pure(_)));
+            let is_apart = |op: &Op| {
+                matches!(op, Op::Pure(_) | Op::Load(_) | Op::Store(..)) && op.array().and_then(rank).is_none()
+            };
+            let effects = rest.as_slice().iter().filter(|later| !is_apart(&later.op));
             for (mut place, own) in effects.map_while(shared_store) {
                 let (cell, within) = place.indices.split_at_mut(own);
                 if own != count || !cell.iter().zip(&first.indices).all(|(&x, &y)| is_same(x, y)) {

@@ -22,7 +22,7 @@ use std::fmt;
 use fieldnote_ir::*;
 
 use crate::promote::{Indices, promote};
-use crate::{Options, Refusal, clean_up, exits, sharing};
+use crate::{Options, clean_up, exits, sharing};
 use activity::Activity;
 pub use factors::Factors;
 pub use footprint::{Conflict, Footprint, Touch};
@@ -107,19 +107,15 @@ pub struct Differentiable {
 impl Differentiable {
     /// Each of `stops` is the site of an [`Op::Assume`], and an array. In the block of that instruction, what is loaded
     /// from the array counts as a constant.
-    pub fn new(
-        mut kernel: Program,
-        stops: &[(Site, ArrayId)],
-        factors: Vec<(Site, Factors)>,
-    ) -> Result<Differentiable, Refusal> {
+    pub fn new(mut kernel: Program, stops: &[(Site, ArrayId)], factors: Vec<(Site, Factors)>) -> Differentiable {
         let mut positions = SecondaryMap::new();
         kernel.globals().enumerate().for_each(|(position, array)| positions[array] = position);
         let count = kernel.globals().count();
         for (alias, array) in prepare::stop_gradients(&mut kernel, stops) {
             positions[alias] = positions[array];
         }
-        let (program, _) = sharing::resolve(promote(exits::structure(kernel), Indices::Constant))?;
-        Ok(Differentiable { program, positions, count, factors })
+        let (program, _) = sharing::resolve(promote(exits::structure(kernel), Indices::Constant));
+        Differentiable { program, positions, count, factors }
     }
 
     fn activity(&self, program: &Program, seeds: impl IntoIterator<Item = bool>, spread: &[bool]) -> Activity {

@@ -58,7 +58,7 @@ fn check(seed: u64) -> [bool; 2] {
         .map(|()| (0..ARRAYS).map(|_| (0..SHAPE[0] * SHAPE[1]).map(|_| rng.f64() * 2.0 - 1.0).collect()).collect());
     let (param, derivatives) = (rng.i128(0..5), all_active(ARRAYS));
     let plain = Derived { program: generate(seed), arrays: (0..ARRAYS).map(Source::Primal).collect() };
-    let kernel = Differentiable::new(plain.program.clone(), &[], Vec::new()).expect("there is no race");
+    let kernel = Differentiable::new(plain.program.clone(), &[], Vec::new());
 
     let [after, tangents] =
         run(&kernel.forward(&derivatives).expect("nothing stands in the way"), param, &before, &direction);
@@ -118,7 +118,7 @@ fn scalar_kernel(compute: impl FnOnce(&mut Builder, Value, Value) -> Value) -> D
     let (param, x) = (b.param(Ty::I32), b.load(input));
     let y = compute(&mut b, x, param);
     b.store(output, y);
-    Differentiable::new(b.finish(Vec::new()), &[], Vec::new()).expect("there is no race")
+    Differentiable::new(b.finish(Vec::new()), &[], Vec::new())
 }
 
 fn loop_kernel(step: fn(&mut Builder, Value, Value) -> Value) -> Derived {

@@ -91,8 +91,7 @@ impl Specialisation {
             }
             with_deep_stack(|| {
                 let kernel = Differentiable::new(self.derivable.program.clone(), &stops, factors);
-                let (kernel, (accesses, spreads, variants)) =
-                    (kernel.expect("the kernel compiled"), Default::default());
+                let (accesses, spreads, variants) = Default::default();
                 Analysis { loaded: kernel.loaded(), scratch: kernel.scratch(), kernel, accesses, spreads, variants }
             })
         })
