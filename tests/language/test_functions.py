@@ -368,3 +368,27 @@ def test_a_change_that_python_would_make_to_a_copy_is_refused():
 
     with pytest.raises(ti.TaichiTypeError, match="cannot change a list"):
         run(1)
+
+
+def test_an_argument_is_read_before_a_later_one_changes_it():
+    cell = ti.field(int, ())
+
+    @ti.func
+    def bump():
+        cell[None] += 1
+        return 100
+
+    @ti.func
+    def first(a, b):
+        return a
+
+    @ti.func
+    def referred(a: ti.template(), b):
+        return a
+
+    @ti.kernel
+    def run() -> ti.math.ivec4:
+        by_value = min(cell[None], bump()), ti.min(cell[None], bump()), first(cell[None], bump())
+        return ti.Vector([*by_value, referred(cell[None], bump())])
+
+    assert run().to_list() == [0, 1, 2, 4]

@@ -17,13 +17,16 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::{Code, Result, Session, disk, interrupt, workers};
 
-/// Tasks kept in memory, beyond those that a living kernel uses.
-const CAPACITY: NonZero<usize> = NonZero::new(2048).unwrap();
+/// Tasks kept in memory, beyond those that a living kernel uses: for GPUs, and for the CPU. A driver may take half a
+/// megabyte for each.
+const CAPACITIES: [NonZero<usize>; 2] = [NonZero::new(256).unwrap(), NonZero::new(2048).unwrap()];
 
 /// A task with more values than this may take LLVM so long that an interrupt must not wait for it.
 const LARGE: usize = 5000;
 
-static CACHE: LazyLock<Mutex<LruCache<u128, Vec<Variant>>>> = LazyLock::new(|| Mutex::new(LruCache::new(CAPACITY)));
+type Cache = Mutex<LruCache<u128, Vec<Variant>>>;
+
+static CACHES: LazyLock<[Cache; 2]> = LazyLock::new(|| CAPACITIES.map(|it| Mutex::new(LruCache::new(it))));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provenance {
@@ -58,6 +61,7 @@ fn hash(value: impl Hash) -> u128 {
 pub(crate) fn find_or_compile(session: &Session, tasks: &[Task]) -> Result<Vec<Found>> {
     let (_compiling, interrupts) = (workers::begin_compilation(), interrupt::baseline());
     let context = (&session.device().info().target, &session.options().compile);
+    let cache = &CACHES[usize::from(session.device().info().is_host)];
     let keys: Vec<u128> = tasks.iter().map(|task| hash((context, &task.program))).collect();
     let mut found: Vec<Option<Found>> = tasks.iter().map(|_| None).collect();
     loop {
@@ -65,7 +69,7 @@ pub(crate) fn find_or_compile(session: &Session, tasks: &[Task]) -> Result<Vec<F
         let (mut missing, mut taken) = (Vec::<(usize, Bindings)>::new(), FxHashSet::default());
         for (position, task) in tasks.iter().enumerate() {
             if found[position].is_none() && !taken.contains(&keys[position]) {
-                match look_up(keys[position], task) {
+                match look_up(cache, keys[position], task) {
                     Ok(hit) => found[position] = Some(hit),
                     Err(bindings) => missing.extend(taken.insert(keys[position]).then_some((position, bindings))),
                 }
@@ -80,7 +84,7 @@ pub(crate) fn find_or_compile(session: &Session, tasks: &[Task]) -> Result<Vec<F
         });
         for ((position, bindings), built) in missing.into_iter().zip(built) {
             let built = built?;
-            CACHE
+            cache
                 .lock()
                 .get_or_insert_mut(keys[position], Vec::new)
                 .push(Variant { bindings, code: built.code.clone() });
@@ -94,9 +98,9 @@ fn arguments(task: &Task, bindings: &Bindings) -> Vec<Const> {
 }
 
 /// The cached code that fits the task's slots, or else the bindings to compile it with.
-fn look_up(key: u128, task: &Task) -> std::result::Result<Found, Bindings> {
+fn look_up(cache: &Cache, key: u128, task: &Task) -> std::result::Result<Found, Bindings> {
     let values = || task.slots.iter().map(|&(_, value)| value);
-    let mut cache = CACHE.lock();
+    let mut cache = cache.lock();
     let variants = cache.get(&key).map_or(&[][..], Vec::as_slice);
     let fits =
         |variant: &&Variant| variant.bindings.iter().zip(values()).all(|(bound, now)| bound.is_none_or(|it| it == now));
@@ -182,7 +186,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let options = Options { cache_dir: Some(folder.path().into()), ..Options::default() };
         assert_eq!(compile("first", false, &options).unwrap(), Provenance::Compiled);
-        CACHE.lock().clear();
+        CACHES.iter().for_each(|cache| cache.lock().clear());
         assert_eq!(compile("second", false, &options).unwrap(), Provenance::Compiled);
         let exact = Options { compile: CompileOptions { fast_math: false, ..options.compile }, ..options.clone() };
         assert_eq!(compile("first", false, &exact).unwrap(), Provenance::Compiled);

@@ -2,19 +2,34 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyFunction, PyString};
+use pyo3::types::{PyCFunction, PyFunction, PyString};
 
 use super::{Lowerer, Staged};
 use crate::error::KernelScopeError;
 use crate::library::{self, Entry, Keywords, Op, Special};
-use crate::math::Num;
-use crate::objects::{Builtin, DataType, Function, Matrix, MatrixType, Role, Struct, StructType, Vector};
+use crate::math::{Num, Shape};
+use crate::objects::{Builtin, DataType, Function, Matrix, MatrixType, Passing, Role, Struct, StructType, Vector};
 use crate::syntax::{Expr, ExprKind, Name, Span};
 use crate::types::Type;
 use crate::value::Val;
 
 fn builtin(callee: &Val) -> Option<Op> {
     Some(callee.object()?.cast::<Builtin>().ok()?.get().0.op)
+}
+
+/// Whether a callee takes a small argument's value, and not its place.
+fn is_read_at_call(callee: &Val, position: usize, arg: &Val) -> bool {
+    let Some(shape) = arg.shape().filter(|shape| shape.count() <= 16) else { return false };
+    match (callee.object(), callee.staged()) {
+        (_, Some(Staged::Bound(function, _))) => is_read_at_call(function, position + 1, arg),
+        _ if let Some(op) = builtin(callee) => !matches!(op, Op::Special(_)),
+        (Some(object), _) if let Ok(function) = object.cast::<Function>() => {
+            let passing = function.get().params.get(position).map(|param| &param.passing);
+            matches!(passing, Some(Passing::Untyped | Passing::Scalar(_) | Passing::Compound))
+        }
+        (Some(object), _) if object.is_instance_of::<PyCFunction>() => true,
+        _ => shape == Shape::Scalar,
+    }
 }
 
 impl<'py> Lowerer<'_, 'py> {
@@ -59,7 +74,16 @@ impl<'py> Lowerer<'_, 'py> {
         }
         let outer = self.in_static;
         self.in_static |= is_static;
-        let (values, mut named) = (self.eval_all(args, Self::locate)?, Keywords::new());
+        let (mut values, mut named) = (Vec::new(), Keywords::new());
+        for arg in args {
+            // A later argument may write to this one, so it is read now.
+            if let Some((position, last)) = values.len().checked_sub(1).zip(values.last_mut())
+                && is_read_at_call(callee, position, last)
+            {
+                *last = self.load(last.clone())?;
+            }
+            values.extend(self.eval_all(std::slice::from_ref(arg), Self::locate)?);
+        }
         for (key, value) in keywords {
             match (key, self.locate(value)?) {
                 (Some(key), value) => named.push((key.object.bind(self.py).clone(), value)),
@@ -371,7 +395,7 @@ impl<'py> Lowerer<'_, 'py> {
                 return self.atomic(op, &args[0], &value);
             }
             Special::Static => {
-                if args.iter().any(|arg| arg.shape() == Some(crate::math::Shape::Scalar) && arg.is_dynamic()) {
+                if args.iter().any(|arg| arg.shape() == Some(Shape::Scalar) && arg.is_dynamic()) {
                     fail!(
                         TaichiSyntaxError,
                         "Input to ti.static must be compile-time constants or global pointers, not a run-time value"
